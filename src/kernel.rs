@@ -6,6 +6,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use libbpf_rs::btf::types::{Func, FuncProto};
+use libbpf_rs::btf::{Btf, ReferencesType};
 use scx_utils::compat;
 
 use crate::text;
@@ -22,6 +24,8 @@ pub struct Features {
     pub lazy_preemption: bool,
     /// `SCX_ENQ_IMMED`, which takes the place of `ops.cpu_release`.
     pub immediate_insert: bool,
+    /// `SCX_ENQ_PREEMPT` survives an insert that moves the task to another CPU.
+    pub remote_preemption: bool,
     /// The cgroup CPU controller's callbacks.
     pub cgroups: bool,
     /// The callback for `cpu.max`, from 6.17.
@@ -44,12 +48,22 @@ impl Features {
             cached_clock: compat::ksym_exists("scx_bpf_now").unwrap_or(false),
             lazy_preemption: enq_flag("SCX_ENQ_PREEMPT_LAZY"),
             immediate_insert: enq_flag("SCX_ENQ_IMMED"),
+            remote_preemption: keeps_high_enqueue_flags().unwrap_or(false),
             cgroups: has_callback("cgroup_init"),
             reports_quota: field("scx_cgroup_init_args", "bw_quota_us"),
             reports_idle: field("scx_cgroup_init_args", "sched_idle"),
             deadline_server: field("rq", "ext_server"),
         }
     }
+}
+
+/// Older kernels hold the flags in an `int` on the way. The fix renamed that argument, which tells
+/// a stable kernel that has it from one that does not.
+fn keeps_high_enqueue_flags() -> Option<bool> {
+    let btf = Btf::from_vmlinux().ok()?;
+    let function = btf.type_by_name::<Func>("enqueue_task_scx")?;
+    let arguments = FuncProto::try_from(function.referenced_type()).ok()?;
+    Some(arguments.iter().any(|argument| argument.name == Some("core_enq_flags".as_ref())))
 }
 
 pub(crate) fn has_callback(name: &str) -> bool {

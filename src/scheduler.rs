@@ -38,7 +38,7 @@ impl<'obj> Scheduler<'obj> {
         log::debug!("{machine:?}");
 
         choose_ops(&mut skel, opts, has);
-        configure(&mut skel, opts, &machine)?;
+        configure(&mut skel, opts, has, &machine)?;
         let skel = scx_ops_load!(skel, now_ops, uei)
             .context("the kernel refused the scheduler; run with -v to see why")?;
         describe_machine(&skel, &machine)?;
@@ -114,7 +114,7 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
     }
 }
 
-fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<()> {
+fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machine) -> Result<()> {
     let (cpus, domains) = (machine.possible_cpus as u32, machine.domains.len() as u32);
     let watchdog_ms = skel.struct_ops.now_ops().timeout_ms;
     let settings = skel.maps.rodata_data.as_mut().context("no settings in the BPF object")?;
@@ -124,6 +124,7 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<(
     settings.force_ktime = opts.clock == Clock::Ktime;
     settings.count_clock = opts.count_clock;
     settings.force_heap = opts.force_heap;
+    settings.has_remote_preemption = has.remote_preemption;
     settings.nr_cpus = cpus;
     settings.nr_domains = domains;
     settings.has_smt = machine.smt;

@@ -17,6 +17,7 @@ const volatile bool count_clock;
 const volatile bool force_heap;
 const volatile u32 nr_cpus = 1;
 const volatile u32 nr_domains = 1;
+const volatile bool has_remote_preemption;
 const volatile bool has_smt;
 const volatile bool has_little;
 const volatile bool has_nohz_full;

@@ -113,6 +113,9 @@ static void preempt(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c
 	if (plan.enq) {
 		move_home(t, victim, credit_vt(t, c) / 2);
 		run_on(p, t, victim->id, plan.enq);
+		/* Older kernels lose the flag if the insert moves the task. The kick comes after it. */
+		if (victim != c && !has_remote_preemption)
+			scx_bpf_kick_cpu(victim->id, SCX_KICK_PREEMPT);
 		return;
 	}
 	queue_task(p, t, c);
