@@ -70,7 +70,7 @@ bench: workspace
 	$(BIN)/scx_now_bench $(if $(KERNEL),--kernel $(KERNEL)) $(ARGS)
 
 bench-docs:
-	$(MAKE) bench ARGS="--docs docs $(ARGS)"
+	$(MAKE) bench ARGS="--docs docs -m lockstep,wide,programs,reports,counted --also 6.18,6.12 $(ARGS)"
 
 # This builds nothing, so that `sudo make install` needs no Rust of root's own.
 install:

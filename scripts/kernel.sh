@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 # Usage: kernel.sh [newest | SERIES | /path/to/vmlinuz]
 # Print the path of a kernel image with sched_ext, fetching or building it first.
-# Its configuration lies beside it, as config-RELEASE.
+# Beside it lie its configuration, as config-RELEASE, and the image decompressed, as vmlinux-RELEASE.
 
 shopt -s inherit_errexit
 here=$(cd "$(dirname "$0")" && pwd)
@@ -61,7 +61,7 @@ fetch() {
 	PATH=$PATH:/usr/sbin:/sbin logged depmod depmod -b "$dir" "$release"
 }
 
-# Debian's own 6.12 has sched_ext switched off.
+# Debian's own 6.12 has sched_ext switched off. This is also the one kernel that ticks at 1000 Hz.
 build_6_12() {
 	local dir=$1 source objects=$CACHE/src/objects-6.12 release
 	"$here/setup.sh" kernel
@@ -75,6 +75,17 @@ build_6_12() {
 	cp "$objects/.config" "$dir/boot/config-$release"
 }
 
+# decompress IMAGE TO: the ELF kernel in a bzImage, whose header says where it is.
+decompress() {
+	local sectors offset length
+	sectors=$(od -An -tu1 -j497 -N1 "$1")
+	read -r offset length < <(od -An -tu4 -j584 -N8 "$1")
+	# The last four bytes are the size.
+	dd if="$1" iflag=skip_bytes,count_bytes skip=$(((sectors + 1) * 512 + offset)) count=$((length - 4)) bs=1M status=none |
+		zstd -dqf -o "$2.partial"
+	mv "$2.partial" "$2"
+}
+
 wanted=${1:-newest}
 if [[ $wanted == */* ]]; then
 	[ -f "$wanted" ] || die "there is no kernel image at $wanted; give KERNEL= a vmlinuz, or a series such as 6.18"
@@ -83,6 +94,7 @@ if [[ $wanted == */* ]]; then
 fi
 
 dir=$CACHE/kernels/$wanted
+[ "$wanted" != 6.12 ] || dir+=-$(sha256sum <"$here/guest.config" | cut -c1-12)
 exec 9>"$CACHE/kernel-$wanted.lock"
 flock 9
 if [ ! -d "$dir" ]; then
@@ -90,4 +102,7 @@ if [ ! -d "$dir" ]; then
 	if [ "$wanted" = 6.12 ]; then build_6_12 "$dir.partial"; else fetch "$wanted" "$dir.partial"; fi
 	mv "$dir.partial" "$dir"
 fi
-ls "$dir"/boot/vmlinuz-*
+image=$(ls "$dir"/boot/vmlinuz-*)
+plain=$dir/boot/vmlinux-${image##*/vmlinuz-}
+[ -e "$plain" ] || decompress "$image" "$plain"
+echo "$image"

@@ -45,15 +45,17 @@ suite_apt() {
 		-o Dir::Cache="$dir/cache" -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
+# suite_update SUITE [deb-src]: fetch those lists. The sources' copy is called SUITE-deb-src.
 suite_update() {
-	local dir=$CACHE/apt/$1 uri
+	local name=$1${2:+-$2} dir uri
+	dir=$CACHE/apt/$name
 	command -v apt-get >/dev/null ||
 		die "apt-get is missing, so nothing can be fetched from Debian; pass KERNEL=/path/to/vmlinuz"
 	uri=$(mirror)
 	mkdir -p "$dir/lists/partial" "$dir/cache"
-	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $uri $1 main" >"$dir/sources.list"
+	echo "${2:-deb} [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $uri $1 main" >"$dir/sources.list"
 	# apt fails, rather than wait, if another of these scripts is updating the same lists.
-	(flock 8 && logged "apt-$1" suite_apt "$1" apt-get update) 8>"$dir/lock"
+	(flock 8 && logged "apt-$name" suite_apt "$name" apt-get update) 8>"$dir/lock"
 }
 
 # unpack SUITE DIR PACKAGE...

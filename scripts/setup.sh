@@ -6,18 +6,25 @@
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
+LIB=/usr/lib/x86_64-linux-gnu
+
 # Each entry is PACKAGE:PROOF, where the proof is a command or a file.
 needs() {
 	case $1 in
 	build) echo clang-19:clang-19 libclang-19-dev:/usr/lib/llvm-19/lib/libclang.so pkg-config:pkg-config \
 		libelf-dev:/usr/include/libelf.h zlib1g-dev:/usr/include/zlib.h gcc:gcc ;;
 	user) echo libseccomp-dev:/usr/include/seccomp.h ;;
-	guest) echo qemu-system-x86:qemu-system-x86_64 kmod:depmod cpio:cpio xz-utils:xz busybox-static:busybox ;;
+	guest) echo qemu-system-x86:qemu-system-x86_64 kmod:depmod cpio:cpio xz-utils:xz busybox-static:busybox \
+		zstd:zstd ;;
+	qemu) echo libglib2.0-dev:/usr/include/glib-2.0/glib.h python3-venv:/usr/lib/python3.11/ensurepip \
+		patch:patch ;;
+	programs) echo libjemalloc2:$LIB/libjemalloc.so.2 liblzf1:$LIB/liblzf.so.1 libatomic1:$LIB/libatomic.so.1 \
+		libluajit-5.1-2:$LIB/libluajit-5.1.so.2 libpq5:$LIB/libpq.so.5 libxml2:$LIB/libxml2.so.2 git:git ;;
 	demo) echo udev:udevadm python3-venv:/usr/lib/python3.11/ensurepip ;;
 	test) echo clang-format-19:clang-format-19 shellcheck:shellcheck stress-ng:stress-ng rt-tests:cyclictest ;;
 	system) echo mmdebstrap:mmdebstrap git:git ;;
 	deb) echo dpkg-dev:dpkg-shlibdeps ;;
-	bench) echo linux-perf:perf rt-tests:cyclictest llvm-19:llvm-strip-19 protobuf-compiler:protoc zstd:zstd \
+	bench) echo linux-perf:perf rt-tests:cyclictest llvm-19:llvm-strip-19 protobuf-compiler:protoc \
 		libssl-dev:/usr/include/openssl/ssl.h ;;
 	kernel) echo flex:flex bison:bison bc:bc pahole:pahole libssl-dev:/usr/include/openssl/ssl.h ;;
 	*) die "unknown group '$1'" ;;

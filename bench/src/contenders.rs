@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The schedulers that are measured.
 
+use crate::results::Mode;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// Targets are set against these.
     Peer,
+    /// EEVDF with a hint from the task. It has a column, but the targets are for tasks with none.
+    Hinted,
     /// Ours, with a column in the main tables.
     Own,
     /// scx_now with options, for the studies of the clock and of lazy preemption.
@@ -15,6 +19,8 @@ pub struct Contender {
     pub name: &'static str,
     /// Empty for the kernel's own scheduler.
     pub command: &'static str,
+    /// Of a peer's crate, or of the kernel source that has it.
+    pub version: &'static str,
     pub role: Role,
     /// The workloads that it runs; empty for all that have a row.
     pub only: &'static [&'static str],
@@ -24,9 +30,14 @@ pub const EEVDF: &str = "eevdf";
 pub const NOW: &str = "now";
 
 const CGROUP_ROWS: &[&str] =
-    &["weight", "quota", "cgroups", "pipe-deep", "messaging-deep", "frame-deep"];
+    &["weight", "quota", "cgroups", "pipe-deep", "messaging-deep", "frame-deep", "server-cgroups"];
 const LAZY_ROWS: &[&str] = &["pinned", "hogs", "remote"];
 const CLOCK_ROWS: &[&str] = &["perf-messaging"];
+#[rustfmt::skip]
+const HINTED_ROWS: &[&str] = &[
+    "game", "heavy", "audio", "launch", "server", "server-hogs", "server-nice", "server-cgroups",
+    "pinned", "loaded", "frame", "frame-deep", "chain", "noisy", "wine", "wine-nice",
+];
 
 const fn contender(
     name: &'static str,
@@ -34,19 +45,27 @@ const fn contender(
     role: Role,
     only: &'static [&'static str],
 ) -> Contender {
-    Contender { name, command, role, only }
+    Contender { name, command, version: "", role, only }
+}
+
+const fn peer(name: &'static str, command: &'static str, version: &'static str) -> Contender {
+    Contender { version, ..contender(name, command, Role::Peer, &[]) }
 }
 
 pub const CONTENDERS: &[Contender] = &[
     contender(NOW, "scx_now", Role::Own, &[]),
-    contender(EEVDF, "", Role::Peer, &[]),
-    contender("simple", "scx_simple", Role::Peer, &[]),
-    contender("central", "scx_central", Role::Peer, &[]),
-    contender("bpfland", "scx_bpfland", Role::Peer, &[]),
-    contender("lavd", "scx_lavd", Role::Peer, &[]),
-    contender("cosmos", "scx_cosmos", Role::Peer, &[]),
-    contender("flash", "scx_flash", Role::Peer, &[]),
-    contender("flatcg", "scx_flatcg", Role::Peer, CGROUP_ROWS),
+    peer(EEVDF, "", ""),
+    contender("eevdf-short", "", Role::Hinted, HINTED_ROWS),
+    peer("simple", "scx_simple", "7.3"),
+    peer("central", "scx_central", "7.3"),
+    peer("bpfland", "scx_bpfland", "1.1.4"),
+    peer("lavd", "scx_lavd", "1.1.4"),
+    peer("cosmos", "scx_cosmos", "1.1.7"),
+    peer("flash", "scx_flash", "1.1.4"),
+    peer("cake", "scx_cake", "1.2.2"),
+    peer("pandemonium", "scx_pandemonium", "5.23.1"),
+    peer("p2dq", "scx_p2dq", "1.1.4"),
+    Contender { only: CGROUP_ROWS, ..peer("flatcg", "scx_flatcg", "7.3") },
     contender("user", "scx_now_user", Role::Own, &[]),
     contender("immediate", "scx_now --preempt immediate", Role::Variant, LAZY_ROWS),
     contender("lazy", "scx_now --preempt lazy", Role::Variant, LAZY_ROWS),
@@ -56,8 +75,16 @@ pub const CONTENDERS: &[Contender] = &[
 ];
 
 impl Contender {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        CONTENDERS.iter().find(|one| one.name == name)
+    }
+
     pub fn program(&self) -> Option<&'static str> {
         self.command.split_whitespace().next()
+    }
+
+    pub fn is_ours(&self) -> bool {
+        matches!(self.role, Role::Own | Role::Variant)
     }
 
     pub fn runs(&self, workload: &str) -> bool {
@@ -65,6 +92,18 @@ impl Contender {
             // This one belongs to the study of lazy preemption alone.
             [] => workload != "remote" || [NOW, EEVDF].contains(&self.name),
             only => only.contains(&workload),
+        }
+    }
+
+    /// Emulation is slow, so a peer runs only where a target depends on it, unless it is named.
+    pub fn runs_unasked(&self, mode: Mode, workload: &str) -> bool {
+        match (self.name, self.role) {
+            (NOW | EEVDF, _) => true,
+            _ if mode == Mode::Real => true,
+            (_, Role::Hinted) => mode != Mode::Counted,
+            (_, Role::Variant) => mode == Mode::Lockstep || self.only == CLOCK_ROWS,
+            (_, Role::Own) => mode == Mode::Counted && ["frame", "pipe"].contains(&workload),
+            (name, Role::Peer) => crate::report::rows::depends_on(mode, workload, name),
         }
     }
 }

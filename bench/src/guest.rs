@@ -8,11 +8,16 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
 
+use crate::task::LOCKSTEP;
+
+/// How long each CPU runs before the next has its turn, and so the resolution of counted time.
+const STRETCH_NS: u32 = 2048;
 const EXIT_MARK: &str = "guest exit: ";
 
 /// The second serial port carries the command's output; the first is the kernel's console.
@@ -24,7 +29,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t cgroup2 cgroup /sys/fs/cgroup
 mount -t debugfs debug /sys/kernel/debug 2>/dev/null
-mkdir /dev/shm
+mount -t tracefs trace /sys/kernel/tracing
+mkdir /dev/shm && mount -t tmpfs shm /dev/shm
 ip link set lo up
 ulimit -n 65536
 exec >/dev/ttyS1
@@ -45,7 +51,7 @@ pub fn script(name: &str, args: &[&str]) -> Result<PathBuf> {
 /// A kernel image, with its configuration beside it.
 #[derive(Clone, Debug)]
 pub struct Kernel {
-    image: PathBuf,
+    pub(crate) image: PathBuf,
     pub release: String,
 }
 
@@ -58,9 +64,27 @@ impl Kernel {
         Ok(Self { image, release })
     }
 
+    /// The rate of its tick, if its configuration is at hand.
+    pub fn hz(&self) -> Option<u32> {
+        let config = fs::read_to_string(self.config()).ok()?;
+        config.lines().find_map(|line| line.strip_prefix("CONFIG_HZ=")?.parse().ok())
+    }
+
+    /// An emulator takes ten seconds to decompress a kernel, so one that can be is booted plain.
+    fn quickest_image(&self) -> PathBuf {
+        let plain = self.image.with_file_name(format!("vmlinux-{}", self.release));
+        if plain.exists() { plain } else { self.image.clone() }
+    }
+
     fn config(&self) -> PathBuf {
         self.image.with_file_name(format!("config-{}", self.release))
     }
+}
+
+/// The rate of the running kernel's tick, at which its coarse clock advances.
+pub fn own_hz() -> Option<u32> {
+    let tick = nix::time::ClockId::CLOCK_MONOTONIC_COARSE.res().ok()?;
+    Some((1e9 / tick.tv_nsec() as f64).round() as u32)
 }
 
 /// Some hosts have the device but not the hardware behind it.
@@ -76,6 +100,19 @@ fn prompt_timers() -> &'static [&'static str] {
     const CHRT: [&str; 4] = ["chrt", "--reset-on-fork", "--fifo", "1"];
     let probe = Command::new(CHRT[0]).args(&CHRT[1..]).arg("true").output();
     if probe.is_ok_and(|output| output.status.success()) { &CHRT } else { &[] }
+}
+
+/// Does each job, two to four at a time, as the host has CPUs.
+pub fn side_by_side<T: Sync>(jobs: &[T], run: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let worker =
+        || std::iter::from_fn(|| jobs.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&run);
+    // A guest may take its whole 3 GB.
+    let count = std::thread::available_parallelism()?.get().clamp(2, 4);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().ok().context("a job panicked")?)
+    })
 }
 
 /// Finds a program on the host.
@@ -95,11 +132,13 @@ pub struct Image {
 impl Image {
     pub fn new() -> Result<Self> {
         let image = Self::empty()?;
-        for name in ["proc", "sys", "dev", "tmp", "boot", "var/run"] {
+        for name in ["proc", "sys", "dev", "tmp", "boot", "etc", "var/run"] {
             fs::create_dir_all(image.root().join(name))?;
         }
         image.add_at(&which("busybox")?, Path::new("/bin/busybox"))?;
         image.write("init", INIT)?;
+        image.write("etc/passwd", "root:x:0:0::/:\nnobody:x:65534:65534::/:\n")?;
+        image.write("etc/group", "root:x:0:\n")?;
         Ok(image)
     }
 
@@ -135,6 +174,22 @@ impl Image {
         let libraries = String::from_utf8(Command::new("ldd").arg(from).output()?.stdout)?;
         for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
             copy(Path::new(library), Path::new(library))?;
+        }
+        Ok(())
+    }
+
+    /// Copies a directory, and the libraries that the programs in it need.
+    pub fn add_tree(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::create_dir_all(self.root().join(to.strip_prefix("/")?))?;
+        for entry in fs::read_dir(from)? {
+            let (entry, metadata) =
+                entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+            let to = to.join(entry.strip_prefix(from)?);
+            match (metadata.is_dir(), metadata.permissions().mode() & 0o100) {
+                (true, _) => self.add_tree(&entry, &to)?,
+                (false, 0) => drop(fs::copy(entry, self.root().join(to.strip_prefix("/")?))?),
+                (false, _) => self.add_at(&entry, &to)?,
+            }
         }
         Ok(())
     }
@@ -184,8 +239,10 @@ impl fmt::Display for StaleBreakpoint {
 pub struct Machine {
     /// As QEMU's `-smp` takes it.
     pub cpus: &'static str,
-    /// Time advances by 8 ns for each instruction, whatever the host does. Needs one CPU.
+    /// Time advances with the instructions of each CPU, in lockstep, whatever the host does.
     pub counted: bool,
+    /// In counted time an instruction takes 2 to this power nanoseconds.
+    pub shift: u8,
     /// Emulated CPUs take turns, which spoils timing but rules out a [`StaleBreakpoint`].
     pub one_thread: bool,
     pub qemu: &'static str,
@@ -193,9 +250,32 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub const COUNTED: Self = Self { cpus: "1", counted: true, ..Self::TWO_CPUS };
+    pub const COUNTED: Self = Self { shift: 3, ..Self::lockstep("1") };
     pub const TWO_CPUS: Self =
-        Self { cpus: "2", counted: false, one_thread: false, qemu: "", cmdline: "" };
+        Self { cpus: "2", counted: false, shift: 0, one_thread: false, qemu: "", cmdline: "" };
+
+    /// At 1 ns an instruction.
+    pub const fn lockstep(cpus: &'static str) -> Self {
+        Self { cpus, counted: true, ..Self::TWO_CPUS }
+    }
+
+    /// The emulator and its options for the clock, and what the guest has to be told of that.
+    fn emulator(&self) -> Result<(PathBuf, String, String)> {
+        if self.counted {
+            let options = format!(
+                "-L /usr/share/seabios -L /usr/share/qemu -accel tcg -cpu max,-la57 \
+                 -icount shift={},sleep=off -rtc clock=vm",
+                self.shift
+            );
+            return Ok((script("qemu.sh", &[])?, options, format!("{LOCKSTEP}={}", self.shift)));
+        }
+        let options = match kvm_works() {
+            true => "-accel kvm -accel tcg,thread=multi",
+            false if self.one_thread => "-accel tcg,thread=single",
+            false => "-accel tcg,thread=multi",
+        };
+        Ok((which("qemu-system-x86_64")?, options.into(), String::new()))
+    }
 
     /// Boots, runs a shell command as root, and hands over each line that it prints.
     pub fn run(
@@ -207,27 +287,23 @@ impl Machine {
         mut on_line: impl FnMut(&str),
     ) -> Result<()> {
         let console = image.directory.path().join("console");
-        let accelerator = match (self.counted, kvm_works()) {
-            (true, _) => "-accel tcg -icount shift=3,sleep=off",
-            (false, true) => "-accel kvm -accel tcg,thread=multi",
-            (false, false) if self.one_thread => "-accel tcg,thread=single",
-            (false, false) => "-accel tcg,thread=multi",
-        };
+        let (emulator, accelerator, clock) = self.emulator()?;
         let mut qemu = Command::new("timeout")
             .args(["--foreground", "-s", "KILL", &timeout.as_secs().to_string()])
             .args(if self.counted { &[] } else { prompt_timers() })
-            .arg(which("qemu-system-x86_64")?)
+            .env("QEMU_LOCKSTEP", (STRETCH_NS >> self.shift).to_string())
+            .arg(emulator)
             .args("-nodefaults -display none -no-reboot -m 3G -smp".split(' '))
             .arg(self.cpus)
             .args(accelerator.split(' ').chain(self.qemu.split_whitespace()))
             .arg("-kernel")
-            .arg(&kernel.image)
+            .arg(kernel.quickest_image())
             .arg("-initrd")
             .arg(image.pack(kernel, command)?)
             // Under emulation the kernel would distrust the TSC, and fall back to a slow clock.
             .args([
                 "-append",
-                &format!("console=ttyS0 quiet panic=-1 tsc=reliable {}", self.cmdline),
+                &format!("console=ttyS0 quiet panic=-1 tsc=reliable {clock} {}", self.cmdline),
             ])
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .stdin(Stdio::null())

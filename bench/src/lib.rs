@@ -2,14 +2,18 @@
 //! The benchmark of scx_now, and what it shares with the guest tests: guests, tasks, cgroups,
 //! schedulers and workloads.
 
+pub mod cache;
 pub mod cgroup;
 pub mod contenders;
 pub mod guest;
 pub mod heap;
 pub mod measure;
+pub mod moves;
+pub mod plan;
 pub mod report;
 pub mod results;
 pub mod runner;
 pub mod scheduler;
+pub mod sync;
 pub mod task;
 pub mod workloads;

@@ -5,19 +5,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use clap::{Parser, ValueEnum};
 use scx_now_bench::contenders::CONTENDERS;
 use scx_now_bench::guest::{self, Kernel};
-use scx_now_bench::measure::{self, Round};
+use scx_now_bench::measure::{self, Turn};
+use scx_now_bench::plan::Plan;
 use scx_now_bench::report::{self, rows};
 use scx_now_bench::results::{Mode, Results, VERSION};
 use scx_now_bench::runner::Runner;
 use scx_now_bench::{heap, scheduler, task, workloads};
 
 fn workload_names() -> PossibleValuesParser {
-    let mut names =
-        [rows::workloads(Mode::Counted), rows::workloads(Mode::Real), vec!["heap"]].concat();
+    let modes = Mode::value_variants().iter();
+    let mut names: Vec<_> = modes.flat_map(|&mode| rows::workloads(mode)).chain(["heap"]).collect();
     names.sort_unstable();
     names.dedup();
     names.into()
@@ -35,9 +36,9 @@ struct Opts {
     #[arg(value_parser = PossibleValuesParser::new(CONTENDERS.iter().map(|one| one.name)))]
     schedulers: Vec<String>,
 
-    /// Only this mode
-    #[arg(short, long)]
-    mode: Option<Mode>,
+    /// Only these modes; without it, all but `real` and `wide`
+    #[arg(short, long, value_delimiter = ',')]
+    mode: Vec<Mode>,
 
     /// How often to repeat everything
     #[arg(short, long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..=20))]
@@ -47,8 +48,12 @@ struct Opts {
     #[arg(short, long, default_value = "newest")]
     kernel: String,
 
+    /// Further kernels for the headline rows, such as 6.18,6.12
+    #[arg(long, value_delimiter = ',', value_name = "KERNELS")]
+    also: Vec<String>,
+
     /// Attach the schedulers to this machine, not to a guest; needs root
-    #[arg(long, conflicts_with_all = ["mode", "kernel"])]
+    #[arg(long, conflicts_with_all = ["mode", "kernel", "also"])]
     bare_metal: bool,
 
     /// Where results.json and the charts go
@@ -63,7 +68,7 @@ struct Opts {
     #[arg(long, value_name = "DIR")]
     docs: Option<PathBuf>,
 
-    /// Run one round here; this is what the runner calls
+    /// Run one turn here; this is what the runner calls
     #[arg(long, hide = true)]
     measure: Option<String>,
 
@@ -72,37 +77,18 @@ struct Opts {
     show: Option<String>,
 }
 
-fn chosen(filter: &[String], all: impl IntoIterator<Item = &'static str>) -> Vec<String> {
-    let names = all.into_iter().map(String::from);
-    names.filter(|name| filter.is_empty() || filter.contains(name)).collect()
+fn plan(opts: &Opts) -> Plan {
+    let modes = match &opts.mode[..] {
+        _ if opts.bare_metal => vec![Mode::Real],
+        [] => vec![Mode::Lockstep, Mode::Programs, Mode::Reports, Mode::Counted],
+        modes => modes.into(),
+    };
+    let (workloads, schedulers) = (opts.workloads.clone(), opts.schedulers.clone());
+    Plan { modes, workloads, schedulers, rounds: opts.rounds.into() }
 }
 
-fn plan(opts: &Opts) -> Vec<Round> {
-    let only = if opts.bare_metal { Some(Mode::Real) } else { opts.mode };
-    let modes = [Mode::Counted, Mode::Real]
-        .into_iter()
-        .filter(|mode| only.is_none_or(|only| only == *mode));
-    let rounds = modes.flat_map(|mode| {
-        (0..opts.rounds.into()).map(move |number| Round {
-            mode,
-            number,
-            workloads: chosen(&opts.workloads, rows::workloads(mode)),
-            schedulers: chosen(&opts.schedulers, CONTENDERS.iter().map(|one| one.name)),
-        })
-    });
-    rounds.filter(|round| !round.turns().is_empty()).collect()
-}
-
-/// Whatever was measured is returned, even if a round then failed.
-fn measure_all(opts: &Opts) -> Result<(Results, Result<()>)> {
-    let (rounds, with_heap) = (plan(opts), !chosen(&opts.workloads, ["heap"]).is_empty());
-    ensure!(with_heap || !rounds.is_empty(), "these filters leave nothing to run; drop one");
-    if opts.bare_metal {
-        ensure!(nix::unistd::geteuid().is_root(), "--bare-metal needs root; run it with sudo");
-        ensure!(!scheduler::state().is_empty(), "this kernel has no sched_ext; drop --bare-metal");
-        ensure!(scheduler::state() == "disabled", "a scheduler is attached; stop it first");
-    }
-    let kernel = (!opts.bare_metal).then(|| Kernel::fetch(&opts.kernel)).transpose()?;
+/// On bare metal if there is no kernel. Whatever was measured is returned, even if a turn failed.
+fn measure_on(kernel: Option<Kernel>, turns: Vec<Turn>) -> Result<(Results, Result<()>)> {
     let (release, platform) = match &kernel {
         Some(kernel) => {
             (kernel.release.clone(), if guest::kvm_works() { "KVM" } else { "emulation" })
@@ -111,24 +97,51 @@ fn measure_all(opts: &Opts) -> Result<(Results, Result<()>)> {
     };
     let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name\t: "));
+    let hz = kernel.as_ref().map_or_else(guest::own_hz, Kernel::hz);
 
-    let runner = Runner::new(kernel, &rounds)?;
-    let heap = if with_heap { heap::run()? } else { Vec::new() };
-    let ended = runner.run(&rounds);
+    let runner = Runner::new(kernel, turns)?;
+    let ended = runner.run();
     let results = Results {
         version: VERSION,
         kernel: release.trim().into(),
         platform: platform.into(),
         host_cpu: format!("{} × {}", task::cpus().len(), model.unwrap_or("unknown CPU")),
+        hz,
+        versions: runner.versions.clone(),
         samples: runner.into_samples(),
-        heap,
+        heap: Vec::new(),
+        others: Vec::new(),
     };
     Ok((results, ended))
 }
 
+fn measure_all(opts: &Opts) -> Result<(Results, Result<()>)> {
+    let plan = plan(opts);
+    let (turns, with_heap) = (plan.turns(), plan.wants("heap"));
+    ensure!(with_heap || !turns.is_empty(), "these filters leave nothing to run; drop one");
+    if opts.bare_metal {
+        ensure!(nix::unistd::geteuid().is_root(), "--bare-metal needs root; run it with sudo");
+        ensure!(!scheduler::state().is_empty(), "this kernel has no sched_ext; drop --bare-metal");
+        ensure!(scheduler::state() == "disabled", "a scheduler is attached; stop it first");
+    }
+    let kernel = (!opts.bare_metal).then(|| Kernel::fetch(&opts.kernel)).transpose()?;
+    let others = opts.also.iter().map(|name| Kernel::fetch(name)).collect::<Result<Vec<_>>>()?;
+    let heap = if with_heap { heap::run()? } else { Vec::new() };
+    let (mut results, mut ended) = measure_on(kernel, turns)?;
+    results.heap = heap;
+    for kernel in others {
+        ended = ended.and_then(|()| {
+            let (other, ended) = measure_on(Some(kernel), plan.headline_turns())?;
+            results.others.push(other);
+            ended
+        });
+    }
+    Ok((results, ended))
+}
+
 fn run(opts: &Opts) -> Result<()> {
-    if let Some(round) = &opts.measure {
-        return measure::run(&serde_json::from_str(round)?);
+    if let Some(turn) = &opts.measure {
+        return measure::run(&serde_json::from_str(turn)?);
     }
     if let Some(workload) = &opts.show {
         task::take_control()?;

@@ -1,37 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! One round of the benchmark, on the machine under test. It prints a sample on each line.
+//! One scheduler's turn, on the machine under test. It prints a sample on each line.
 
+use std::sync::atomic::Ordering;
 use std::thread::sleep;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::contenders::{CONTENDERS, Contender};
+use crate::contenders::{Contender, Role};
 use crate::results::{Mode, Outcome, Sample};
 use crate::scheduler::{self, Scheduler};
 use crate::task::{self, ms};
-use crate::workloads;
+use crate::workloads::{self, Skipped, latency};
 
+/// One scheduler, in one round, with the workloads that it has left.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Round {
+pub struct Turn {
     pub mode: Mode,
-    pub number: usize,
+    pub round: usize,
+    pub scheduler: String,
     pub workloads: Vec<String>,
-    pub schedulers: Vec<String>,
+    /// The versions of the outside programs that it runs.
+    pub tools: String,
 }
 
-impl Round {
-    /// Each scheduler with its workloads. The order turns from round to round.
-    pub fn turns(&self) -> Vec<(&'static Contender, Vec<&String>)> {
-        let chosen =
-            CONTENDERS.iter().filter(|one| self.schedulers.iter().any(|name| name == one.name));
-        let mut turns: Vec<(_, Vec<_>)> = chosen
-            .map(|one| (one, self.workloads.iter().filter(|name| one.runs(name)).collect()))
-            .collect();
-        turns.retain(|(_, workloads)| !workloads.is_empty());
-        let shift = self.number * turns.len().div_ceil(3) % turns.len().max(1);
-        turns.rotate_left(shift);
-        turns
+impl Turn {
+    pub fn sample(&self, workload: &str, outcome: Outcome) -> Sample {
+        let (workload, scheduler) = (workload.into(), self.scheduler.clone());
+        Sample { mode: self.mode, workload, scheduler, round: self.round, outcome }
     }
 }
 
@@ -67,6 +63,7 @@ fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &st
     }
     let mut figures = match result {
         Ok(figures) => figures,
+        Err(error) if error.is::<Skipped>() => return Outcome::Skipped(error.to_string()),
         Err(error) => return Outcome::Failed(format!("{error:#}")),
     };
     if let (Some(before), Some(after)) = (before, counters()) {
@@ -87,20 +84,15 @@ fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &st
     }
 }
 
-pub fn run(round: &Round) -> Result<()> {
+pub fn run(turn: &Turn) -> Result<()> {
     task::take_control()?;
-    for (contender, workloads) in round.turns() {
-        let mut running = None;
-        for workload in workloads {
-            let sample = Sample {
-                mode: round.mode,
-                workload: workload.clone(),
-                scheduler: contender.name.into(),
-                round: round.number,
-                outcome: attempt(contender, &mut running, workload),
-            };
-            println!("{}", serde_json::to_string(&sample)?);
-        }
+    let contender = Contender::named(&turn.scheduler).context("no such scheduler")?;
+    latency::SHORT_SLICE.store(contender.role == Role::Hinted, Ordering::Relaxed);
+    let (mut running, mut refusal) = (None, None);
+    for workload in &turn.workloads {
+        let outcome = refusal.take().unwrap_or_else(|| attempt(contender, &mut running, workload));
+        refusal = matches!(outcome, Outcome::NotLoaded(_)).then(|| outcome.clone());
+        println!("{}", serde_json::to_string(&turn.sample(workload, outcome))?);
     }
     Ok(())
 }

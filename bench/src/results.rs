@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The saved results. A change that old files cannot follow needs a new version and a migration.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::guest::Machine;
 use crate::workloads::Figures;
 
-pub const VERSION: u64 = 1;
+/// Version 2 only added to version 1, whose files read as if the additions were empty.
+pub const VERSION: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
@@ -17,6 +20,27 @@ pub enum Mode {
     Counted,
     /// Two CPUs by the host's clock, or all of them on bare metal
     Real,
+    /// Eight emulated CPUs in lockstep, at 1 ns an instruction
+    Lockstep,
+    /// Real programs on four such CPUs
+    Programs,
+    /// Workloads from public reports, on four CPUs at 4 ns an instruction
+    Reports,
+    /// 32 CPUs with four caches, at 1 ns an instruction
+    Wide,
+}
+
+impl Mode {
+    pub fn machine(self) -> Machine {
+        match self {
+            Self::Counted => Machine::COUNTED,
+            Self::Real => Machine::TWO_CPUS,
+            Self::Lockstep => Machine::lockstep("8,cores=8"),
+            Self::Programs => Machine::lockstep("4,cores=4"),
+            Self::Reports => Machine { shift: 2, ..Machine::lockstep("4,cores=4") },
+            Self::Wide => Machine::lockstep("32,sockets=4,cores=8"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -26,6 +50,7 @@ pub enum Outcome {
     Ejected,
     NotLoaded(String),
     Failed(String),
+    Skipped(String),
 }
 
 /// One run of one workload under one scheduler.
@@ -57,6 +82,14 @@ pub struct Results {
     pub host_cpu: String,
     pub samples: Vec<Sample>,
     pub heap: Vec<HeapSample>,
+    #[serde(default)]
+    pub hz: Option<u32>,
+    /// Of the peers and the real programs.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// The headline rows on further kernels.
+    #[serde(default)]
+    pub others: Vec<Results>,
 }
 
 /// The median of the rounds, and half their range as a part of it.
@@ -64,6 +97,7 @@ pub struct Results {
 pub struct Summary {
     pub median: f64,
     pub spread: f64,
+    pub rounds: usize,
 }
 
 impl Results {
@@ -71,7 +105,10 @@ impl Results {
         let read = || -> Result<Self> {
             let json: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;
             let version = json["version"].as_u64().context("it has no version")?;
-            ensure!(version == VERSION, "it has version {version}, and this build reads {VERSION}");
+            ensure!(
+                (1..=VERSION).contains(&version),
+                "it has version {version}, and this build reads 1 to {VERSION}"
+            );
             Ok(serde_json::from_value(json)?)
         };
         read().with_context(|| format!("cannot read {} as results of `make bench`", path.display()))
@@ -100,6 +137,7 @@ impl Results {
                 Outcome::Ejected => return Err("ejected"),
                 Outcome::NotLoaded(_) => return Err("not loaded"),
                 Outcome::Failed(_) => return Err("failed"),
+                Outcome::Skipped(_) => return Err("skipped"),
             }
         }
         values.sort_by(f64::total_cmp);
@@ -108,6 +146,6 @@ impl Results {
         };
         let median = (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0;
         let spread = if median > 0.0 { (most - least) / 2.0 / median } else { 0.0 };
-        Ok(Summary { median, spread })
+        Ok(Summary { median, spread, rounds: values.len() })
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Processes to schedule, and the system calls that set them up. All of the workloads' `unsafe`
-//! is here. The calling process must have a single thread, since children run Rust after `fork`.
+//! Processes to schedule, and the system calls that set them up. The calling process must have a single thread, since children run Rust after `fork`.
 
 use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -43,10 +43,26 @@ pub fn cpus() -> Vec<usize> {
     (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()
 }
 
-#[inline(never)]
-fn spin(turns: u64) {
-    for turn in 0..turns {
-        black_box(turn);
+/// Set, by the kernel's command line, in a guest whose emulator has `scripts/lockstep.patch`.
+pub const LOCKSTEP: &str = "SCX_NOW_LOCKSTEP";
+
+static IN_LOCKSTEP: LazyLock<bool> = LazyLock::new(|| std::env::var_os(LOCKSTEP).is_some());
+
+/// The patch's long pause: the emulator counts the register down as the task's CPU time passes.
+/// To the guest it is a loop that can be interrupted anywhere, and to the host it is free.
+#[cfg(target_arch = "x86_64")]
+fn pause_for(span: Duration) {
+    let mut left_ns = span.as_nanos() as u64;
+    while left_ns > 0 {
+        // SAFETY: it touches no memory, and no register but the one that it is given.
+        unsafe {
+            std::arch::asm!(
+                "pause",
+                in("rax") u64::from_be_bytes(*b"LOCKSTEP"),
+                inout("rdx") left_ns,
+                options(nomem, nostack),
+            );
+        }
     }
 }
 
@@ -55,9 +71,13 @@ fn spin(turns: u64) {
 pub fn work(span: Duration) {
     /// A longer gap between two looks at the clock means that something else ran.
     const GAP: Duration = us(20);
+    #[cfg(target_arch = "x86_64")]
+    if *IN_LOCKSTEP {
+        return pause_for(span);
+    }
     let (mut done, mut last) = (Duration::ZERO, now());
     while done < span {
-        spin(100);
+        (0..100).for_each(|turn| _ = black_box(turn));
         let time = now();
         done += (time - last).min(GAP);
         last = time;
@@ -178,7 +198,7 @@ impl Task {
     }
 
     pub fn hog() -> Result<Self> {
-        Self::repeat(|| spin(u64::MAX))
+        Self::repeat(|| work(ms(1000)))
     }
 
     pub fn on(self, cpus: &[usize]) -> Result<Self> {
@@ -269,6 +289,9 @@ pub struct Board {
     cells: NonNull<AtomicU64>,
     len: usize,
 }
+
+// SAFETY: all that it gives access to is atomic.
+unsafe impl Sync for Board {}
 
 impl Board {
     pub fn new(len: usize) -> Result<Self> {

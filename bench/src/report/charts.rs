@@ -10,49 +10,75 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::number;
 use super::rows::{ROWS, Row};
-use crate::contenders::{CONTENDERS, NOW, Role};
-use crate::results::Mode::{self, Counted, Real};
-use crate::results::Results;
+use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
+use crate::results::Mode::{self, Counted, Lockstep, Programs, Real};
+use crate::results::{Results, Summary};
 
-const PANEL: (u32, u32) = (300, 235);
+const PANEL_WIDTH: u32 = 330;
+const BAR_PITCH: usize = 20;
 const PANELS_ACROSS: usize = 3;
 const OURS: RGBColor = RGBColor(0x0b, 0x7a, 0x75);
 const THEIRS: RGBColor = RGBColor(0xb0, 0xb6, 0xbd);
 /// Where the bars start, and the longest.
-const BARS: (i32, f64) = (70, 160.0);
+const BARS: (i32, f64) = (100, 160.0);
 
 struct Chart {
     name: &'static str,
     title: &'static str,
     mode: Mode,
     /// Workloads and their figures.
-    rows: [(&'static str, &'static str); 6],
+    rows: &'static [(&'static str, &'static str)],
 }
 
+/// Of two with one name, the first that has figures is drawn.
 #[rustfmt::skip]
-const CHARTS: [Chart; 3] = [
+const CHARTS: [Chart; 6] = [
+    Chart {
+        name: "headline",
+        title: "Eight emulated CPUs at 1 ns an instruction. Shorter is better, but for barrier and pairs",
+        mode: Lockstep,
+        rows: &[
+            ("game", "p99"), ("audio", "p99"), ("launch", "p99"), ("server", "p99"), ("server-hogs", "p99"),
+            ("server-cgroups", "p99"), ("barrier", "percent"), ("pairs", "rate"), ("messaging", "ms"),
+        ],
+    },
+    Chart {
+        name: "programs",
+        title: "Real programs beside hogs, on four emulated CPUs. Shorter is better",
+        mode: Programs,
+        rows: &[
+            ("schbench-hogs", "p99"), ("redis-hogs", "p99"), ("nginx-hogs", "p99"),
+            ("postgres-hogs", "p99"), ("nginx-units-hogs", "p99"), ("postgres-units-hogs", "p99"),
+        ],
+    },
+    Chart { name: "shares", title: "Shares, with each target in brackets", mode: Lockstep, rows: SHARES },
     Chart {
         name: "headline",
         title: "Latency under load, and what it costs. Counted time under emulation; shorter is better",
         mode: Counted,
-        rows: [("loaded", "p99"), ("frame", "p99"), ("chain", "p99"), ("noisy", "p99"), ("pipe", "us"), ("messaging", "ms")],
+        rows: &[("loaded", "p99"), ("frame", "p99"), ("chain", "p99"), ("noisy", "p99"), ("pipe", "us"), ("messaging", "ms")],
     },
     Chart {
         name: "real-time",
         title: "Real time; shorter is better",
         mode: Real,
-        rows: [("loaded", "p99"), ("frame", "p99"), ("chain", "p99"), ("noisy", "p99"), ("messaging", "ms"), ("hogs", "switches")],
+        rows: &[("loaded", "p99"), ("frame", "p99"), ("chain", "p99"), ("noisy", "p99"), ("messaging", "ms"), ("hogs", "switches")],
     },
-    Chart {
-        name: "shares",
-        title: "Shares, in real time, with each target in brackets",
-        mode: Real,
-        rows: [("nice", "ratio"), ("idle", "percent"), ("weight", "ratio"), ("quota", "cpus"), ("nappers", "percent"), ("starve", "seconds")],
-    },
+    Chart { name: "shares", title: "Shares, in real time, with each target in brackets", mode: Real, rows: SHARES },
 ];
+
+#[rustfmt::skip]
+const SHARES: &[(&str, &str)] =
+    &[("nice", "ratio"), ("idle", "percent"), ("weight", "ratio"), ("quota", "cpus"), ("nappers", "percent"), ("starve", "seconds")];
 
 fn font(size: u32, align: HPos) -> TextStyle<'static> {
     TextStyle::from(("sans-serif", size)).pos(Pos::new(align, VPos::Center))
+}
+
+fn bars(row: &Row, results: &Results) -> Vec<(&'static str, Result<Summary, &'static str>)> {
+    let shown = CONTENDERS.iter().filter(|one| one.role != Role::Variant);
+    let bars = shown.map(|one| (one.name, row.summary(results, one.name)));
+    bars.filter(|(_, summary)| *summary != Err("")).collect()
 }
 
 fn draw_panel(
@@ -61,9 +87,7 @@ fn draw_panel(
     row: &Row,
     results: &Results,
 ) -> Result<()> {
-    let shown = CONTENDERS.iter().filter(|one| one.role != Role::Variant);
-    let mut bars: Vec<_> = shown.map(|one| (one.name, row.summary(results, one.name))).collect();
-    bars.retain(|(_, summary)| *summary != Err(""));
+    let bars = bars(row, results);
     let mut values: Vec<f64> =
         bars.iter().filter_map(|(_, summary)| Some(summary.ok()?.median)).collect();
     values.sort_by(f64::total_cmp);
@@ -72,7 +96,7 @@ fn draw_panel(
     let full = values.iter().copied().rfind(|value| *value <= 10.0 * typical).unwrap_or(1.0);
 
     area.draw_text(title, &font(17, HPos::Left), (8, 14))?;
-    for ((name, summary), y) in bars.into_iter().zip((40..).step_by(20)) {
+    for ((name, summary), y) in bars.into_iter().zip((40..).step_by(BAR_PITCH)) {
         let value = summary.map_or(0.0, |summary| summary.median);
         let end = BARS.0 + ((value / full).min(1.0) * BARS.1).ceil() as i32;
         let colour = if name == NOW { OURS } else { THEIRS };
@@ -97,23 +121,77 @@ pub fn draw_all(results: &Results, directory: &Path) -> Result<Vec<&'static str>
         let measured =
             |row: &&Row| CONTENDERS.iter().any(|one| row.median(results, one.name).is_some());
         let rows: Vec<&Row> = ROWS.iter().filter(wanted).filter(measured).collect();
-        if rows.is_empty() {
+        if rows.is_empty() || drawn.contains(&chart.name) {
             continue;
         }
         let down = rows.len().div_ceil(PANELS_ACROSS);
         let path = directory.join(format!("{}.svg", chart.name));
-        let size = (PANEL.0 * PANELS_ACROSS as u32, PANEL.1 * down as u32 + 40);
+        let most = rows.iter().map(|row| bars(row, results).len()).max().unwrap_or(0);
+        let size =
+            (PANEL_WIDTH * PANELS_ACROSS as u32, ((most + 2) * BAR_PITCH * down) as u32 + 40);
         let page = SVGBackend::new(&path, size).into_drawing_area();
         page.fill(&WHITE)?;
         page.draw_text(chart.title, &font(20, HPos::Left), (8, 20))?;
         let panels = page.margin(40, 0, 0, 0).split_evenly((down, PANELS_ACROSS));
         for (panel, row) in panels.iter().zip(rows) {
-            let goal =
-                if chart.name == "shares" { format!(" ({})", row.goal()) } else { String::new() };
+            let goal = if chart.name == "shares" {
+                format!(" ({})", row.goal(results))
+            } else {
+                String::new()
+            };
             draw_panel(panel, &format!("{} {}{goal}", row.workload, row.label), row, results)?;
         }
         page.present()?;
         drawn.push(chart.name);
     }
+    if draw_cliff(results, &directory.join("cliff.svg"))? {
+        drawn.push("cliff");
+    }
     Ok(drawn)
+}
+
+/// The p99 against the demand, with a panel for each sweep. Returns whether there was one.
+fn draw_cliff(results: &Results, path: &Path) -> Result<bool> {
+    let curve = |workload, scheduler| -> Vec<(f64, f64)> {
+        let rows = ROWS.iter().filter(|row| row.workload == workload);
+        rows.filter_map(|row| {
+            Some((row.figure.parse().ok()?, row.median(results, scheduler)? / 1e3))
+        })
+        .collect()
+    };
+    let sweeps = [("cliff", "One task"), ("cliff-pool", "A pool in its own cgroup")];
+    if sweeps.iter().all(|(workload, _)| curve(*workload, NOW).is_empty()) {
+        return Ok(false);
+    }
+    let page = SVGBackend::new(path, (PANEL_WIDTH * PANELS_ACROSS as u32, 340)).into_drawing_area();
+    page.fill(&WHITE)?;
+    for (panel, (workload, title)) in page.split_evenly((1, 2)).iter().zip(sweeps) {
+        let curves = [(NOW, OURS), (EEVDF, THEIRS)]
+            .map(|(name, colour)| (name, colour, curve(workload, name)));
+        let top = curves.iter().flat_map(|curve| &curve.2).fold(1.0, |top, point| point.1.max(top));
+        let mut chart = ChartBuilder::on(panel)
+            .caption(title, ("sans-serif", 20))
+            .margin(15)
+            .set_left_and_bottom_label_area_size(45)
+            .build_cartesian_2d(0.0..205.0, 0.0..top * 1.05)?;
+        chart
+            .configure_mesh()
+            .disable_mesh()
+            .label_style(("sans-serif", 15))
+            .x_label_formatter(&|percent| format!("{percent}"))
+            .x_desc("demand, % of its share")
+            .y_desc("p99, ms")
+            .draw()?;
+        for (name, colour, points) in curves {
+            let line = move |points| PathElement::new(points, colour.stroke_width(3));
+            chart
+                .draw_series([PathElement::new(points, colour.stroke_width(3))])?
+                .label(name)
+                .legend(move |(x, y)| line(vec![(x, y), (x + 20, y)]));
+        }
+        let mut legend = chart.configure_series_labels();
+        legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 15)).draw()?;
+    }
+    page.present()?;
+    Ok(true)
 }

@@ -4,6 +4,7 @@
 mod charts;
 pub mod rows;
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -11,8 +12,8 @@ use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
-use crate::results::{Mode, Results, Summary};
-use rows::ROWS;
+use crate::results::{Mode, Outcome, Results, Summary};
+use rows::{ROWS, Verdict};
 
 const BEGIN: &str = "<!-- The rest is written by `make bench-docs`. -->\n";
 
@@ -28,7 +29,7 @@ fn number(value: f64) -> String {
 
 fn cell(summary: Result<Summary, &str>) -> String {
     match summary {
-        Ok(Summary { median, spread }) if spread >= 0.005 => {
+        Ok(Summary { median, spread, .. }) if spread >= 0.005 => {
             format!("{} ±{:.0}%", number(median), spread * 100.0)
         }
         Ok(summary) => number(summary.median),
@@ -62,15 +63,19 @@ fn comparison(results: &Results, mode: Mode, title: &str) -> String {
         }
         let ratio = row.median(results, NOW).zip(row.best_peer(results));
         let verdict = match row.verdict(results) {
-            Some((met, ratio)) => {
+            Some((verdict, ratio)) => {
                 let ratio = ratio.map_or(String::new(), |ratio| format!(" ({})", number(ratio)));
-                format!("{}{ratio}", if met { "met" } else { "MISSED" })
+                match verdict {
+                    Verdict::Met => format!("met{ratio}"),
+                    Verdict::Missed => format!("MISSED{ratio}"),
+                    Verdict::Unsure => format!("too few boots{ratio}"),
+                }
             }
             None => String::new(),
         };
         let ratio = ratio.filter(|(_, best)| *best > 0.0).map(|(ours, best)| number(ours / best));
         let label = vec![format!("{} {}", row.workload, row.label)];
-        Some([label, cells, vec![ratio.unwrap_or_default(), row.goal(), verdict]].concat())
+        Some([label, cells, vec![ratio.unwrap_or_default(), row.goal(results), verdict]].concat())
     };
     let heading = [&[""], &names[..], &["now ÷ best", "target", ""]].concat();
     section(title, heading, ROWS.iter().filter(|row| row.mode == mode).filter_map(line).collect())
@@ -100,18 +105,23 @@ fn clock_study(results: &Results) -> String {
             "a switch (target 0.5)",
             "a switch, ktime",
         ],
-        [(Mode::Counted, "counted"), (Mode::Real, "real time")].map(line).into(),
+        [(Mode::Lockstep, "eight CPUs"), (Mode::Counted, "counted"), (Mode::Real, "real time")]
+            .map(line)
+            .into(),
     )
 }
 
 fn lazy_study(results: &Results) -> String {
+    let in_lockstep = results.samples.iter().any(|sample| sample.mode == Mode::Lockstep);
+    let (one, several) =
+        if in_lockstep { (Mode::Lockstep, Mode::Lockstep) } else { (Mode::Counted, Mode::Real) };
     let columns = [
-        (Mode::Counted, "pinned", "mean", "pinned mean, µs"),
-        (Mode::Counted, "pinned", "p50", "p50"),
-        (Mode::Counted, "pinned", "p99", "p99"),
-        (Mode::Real, "hogs", "switches", "hogs, switches/s"),
-        (Mode::Real, "remote", "p50", "remote p50, µs"),
-        (Mode::Real, "remote", "interrupts", "remote, interrupts a wake-up"),
+        (one, "pinned", "mean", "pinned mean, µs"),
+        (one, "pinned", "p50", "p50"),
+        (one, "pinned", "p99", "p99"),
+        (several, "hogs", "switches", "hogs, switches/s"),
+        (several, "remote", "p50", "remote p50, µs"),
+        (several, "remote", "interrupts", "remote, interrupts a wake-up"),
     ];
     let native = columns.iter().find_map(|(mode, workload, ..)| {
         results.summary(*mode, workload, "lazy", "native_lazy").ok()
@@ -147,14 +157,41 @@ fn heap_study(results: &Results) -> String {
     )
 }
 
-pub fn tables(results: &Results) -> String {
+fn kernel(results: &Results) -> String {
+    let hz = results.hz.map(|hz| format!(" at {hz} Hz"));
+    format!("Linux {}{}", results.kernel, hz.unwrap_or_default())
+}
+
+fn preamble(results: &Results) -> String {
     let rounds = results.samples.iter().map(|sample| sample.round + 1).max().unwrap_or(0);
+    let mut lines = vec![format!("{}, on {}.", kernel(results), results.host_cpu)];
+    if results.samples.iter().any(|sample| sample.mode == Mode::Real) {
+        lines.push(format!("Real time by {}.", results.platform));
+    }
+    lines.push(format!("Medians of {rounds} boot(s), ± half their range."));
+    let versions: Vec<_> = results.versions.iter().map(|(name, v)| format!("{name} {v}")).collect();
+    if !versions.is_empty() {
+        lines.push(format!("Versions: {}.", versions.join(", ")));
+    }
+    let reasons = results.samples.iter().filter_map(|sample| match &sample.outcome {
+        Outcome::Skipped(reason) => Some(format!("Skipped: {reason}.")),
+        _ => None,
+    });
+    lines.extend(reasons.collect::<BTreeSet<_>>());
+    lines.join("\n") + "\n"
+}
+
+pub fn tables(results: &Results) -> String {
+    let elsewhere =
+        |other| comparison(other, Mode::Lockstep, &format!("Eight CPUs, under {}", kernel(other)));
     [
-        format!(
-            "Linux {}, on {}. Real time by {}. Medians of {rounds} round(s), ± half their range.\n",
-            results.kernel, results.host_cpu, results.platform
-        ),
-        comparison(results, Mode::Counted, "Counted time, one CPU"),
+        preamble(results),
+        comparison(results, Mode::Lockstep, "Eight CPUs"),
+        comparison(results, Mode::Wide, "32 CPUs with four caches"),
+        comparison(results, Mode::Programs, "Real programs, four CPUs"),
+        comparison(results, Mode::Reports, "From public reports, four CPUs at 4 ns an instruction"),
+        results.others.iter().map(elsewhere).collect(),
+        comparison(results, Mode::Counted, "One CPU at 8 ns an instruction"),
         comparison(results, Mode::Real, "Real time"),
         clock_study(results),
         lazy_study(results),

@@ -1,16 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The rows of the report, and their targets.
 
+use std::sync::LazyLock;
+
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
-use crate::results::Mode::{self, Counted, Real};
+use crate::results::Mode::{self, Counted, Lockstep, Programs, Real, Reports, Wide};
 use crate::results::{Results, Summary};
+use crate::workloads::{programs, server};
 
 #[derive(Clone, Copy)]
 pub enum Target {
     /// Lower is better, and no more is promised.
     Lower,
+    /// It explains the row above, and is neither good nor bad.
+    Aside,
     TimesBest(f64),
     TimesEevdf(f64),
+    AtMostPeer(&'static str),
+    AtLeastTimesBest(f64),
+    AtLeastTimesEevdf(f64),
     AtMost(f64),
     AtMostOrEevdf(f64),
     AtLeast(f64),
@@ -27,65 +35,171 @@ pub struct Row {
     pub target: Target,
 }
 
-const fn row(
-    mode: Mode,
-    workload: &'static str,
-    figure: &'static str,
-    label: &'static str,
-    target: Target,
-) -> Row {
-    Row { mode, workload, figure, label, target }
-}
+/// A workload, a figure, its label and its target.
+type Line = (&'static str, &'static str, &'static str, Target);
 
 #[rustfmt::skip]
-pub const ROWS: &[Row] = &[
-    row(Counted, "pinned", "p50", "p50, µs", TimesEevdf(1.15)),
-    row(Counted, "pinned", "p99", "p99, µs", TimesEevdf(0.35)),
-    row(Counted, "loaded", "p99", "p99, µs", TimesBest(0.15)),
-    row(Counted, "frame", "p99", "p99, µs", TimesBest(0.4)),
-    row(Counted, "chain", "p99", "p99, µs", TimesBest(0.2)),
-    row(Counted, "noisy", "p99", "p99, µs", TimesBest(0.25)),
-    row(Counted, "pipe", "us", "round trip, µs", TimesEevdf(1.1)),
-    row(Counted, "messaging", "ms", "time, ms", TimesBest(1.05)),
-    row(Counted, "frame-deep", "p99", "p99, µs", TimesBest(0.4)),
-    row(Counted, "pipe-deep", "us", "round trip, µs", TimesEevdf(1.1)),
-    row(Counted, "messaging-deep", "ms", "time, ms", TimesBest(1.05)),
-    row(Counted, "cyclictest", "p99", "p99, µs", Lower),
-    row(Counted, "perf-pipe", "us", "round trip, µs", Lower),
-    row(Counted, "perf-messaging", "ms", "time, ms", Lower),
-    row(Counted, "compile", "ms", "time, ms", TimesEevdf(1.03)),
-    row(Counted, "compile", "p99", "frame p99, µs", Lower),
-    row(Counted, "crowd", "growth", "1000 ÷ 10 tasks", AtMostOrEevdf(1.3)),
-    row(Counted, "cgroups", "growth", "1000 ÷ none", AtMost(1.05)),
-    row(Real, "loaded", "p99", "p99, µs", TimesBest(0.25)),
-    row(Real, "frame", "p99", "p99, µs", TimesBest(0.5)),
-    row(Real, "chain", "p99", "p99, µs", TimesBest(0.5)),
-    row(Real, "noisy", "p99", "p99, µs", TimesBest(0.5)),
-    row(Real, "messaging", "ms", "time, ms", TimesBest(1.15)),
-    row(Real, "frame-deep", "p99", "p99, µs", TimesBest(0.5)),
-    row(Real, "messaging-deep", "ms", "time, ms", TimesBest(1.15)),
-    row(Real, "perf-messaging", "ms", "time, ms", Lower),
-    row(Real, "compile", "ms", "time, ms", TimesEevdf(1.03)),
-    row(Real, "compile", "p99", "frame p99, µs", Lower),
-    row(Real, "hogs", "switches", "switches/s", TimesEevdf(0.25)),
-    row(Real, "hogs", "evenness", "least ÷ greatest", AtLeast(0.95)),
-    row(Real, "nice", "ratio", "ratio", Near(3.06, 0.05)),
-    row(Real, "idle", "percent", "share, %", AtMost(1.0)),
-    row(Real, "weight", "ratio", "ratio", Near(3.0, 0.1)),
-    row(Real, "quota", "cpus", "CPUs", Near(0.5, 0.05)),
-    row(Real, "nappers", "percent", "hog, %", Near(12.5, 0.1)),
-    row(Real, "starve", "seconds", "longest wait, s", AtMost(1.0)),
+const HEADLINE: &[Line] = &[
+    ("game", "p99", "p99, µs", TimesBest(0.65)),
+    ("heavy", "p99", "p99, µs", TimesBest(1.02)),
+    ("audio", "p99", "p99, µs", TimesBest(0.1)),
+    ("launch", "p50", "p50, µs", TimesBest(0.7)),
+    ("launch", "p99", "p99, µs", TimesBest(0.7)),
+    ("server", "p99", "p99, µs", TimesBest(1.1)),
+    ("server-hogs", "p99", "p99, µs", TimesBest(0.2)),
+    ("server-nice", "p99", "p99, µs", TimesBest(0.25)),
+    ("server-cgroups", "p99", "p99, µs", TimesBest(0.25)),
+    ("barrier", "percent", "% of ideal", AtLeastTimesBest(0.99)),
+    ("barrier", "moves", "moves a step", Aside),
+    ("lock-quota", "max", "longest, µs", AtMost(15_000.0)),
+    ("lock-nice", "max", "longest, µs", AtMost(15_000.0)),
+    ("mutex", "max", "longest, µs", AtMostPeer("lavd")),
+    ("yielder", "cpus", "CPUs", AtLeastTimesEevdf(1.0)),
 ];
+
+#[rustfmt::skip]
+const PLACEMENT: &[Line] = &[
+    ("pairs", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
+    ("pairs", "moves", "moves in 100 wake-ups", AtMost(5.0)),
+    ("warm", "moves", "a hog's moves/s", AtMost(2.0)),
+];
+
+#[rustfmt::skip]
+const FIRST_SET: &[Line] = &[
+    ("loaded", "p99", "p99, µs", TimesBest(0.25)),
+    ("frame", "p99", "p99, µs", TimesBest(0.5)),
+    ("chain", "p99", "p99, µs", TimesBest(0.5)),
+    ("noisy", "p99", "p99, µs", TimesBest(0.5)),
+    ("messaging", "ms", "time, ms", TimesBest(1.15)),
+    ("messaging", "moves", "moves", Aside),
+    ("frame-deep", "p99", "p99, µs", TimesBest(0.5)),
+    ("messaging-deep", "ms", "time, ms", TimesBest(1.15)),
+    ("messaging-deep", "moves", "moves", Aside),
+    ("perf-messaging", "ms", "time, ms", Lower),
+    ("perf-messaging", "moves", "moves", Aside),
+    ("compile", "ms", "time, ms", TimesEevdf(1.03)),
+    ("compile", "moves", "moves", Aside),
+    ("compile", "p99", "frame p99, µs", Lower),
+    ("hogs", "switches", "switches/s", TimesEevdf(0.25)),
+    ("hogs", "evenness", "least ÷ greatest", AtLeast(0.95)),
+    ("nice", "ratio", "ratio", Near(3.06, 0.05)),
+    ("idle", "percent", "share, %", AtMost(1.0)),
+    ("weight", "ratio", "ratio", Near(3.0, 0.1)),
+    ("quota", "cpus", "CPUs", Near(0.5, 0.05)),
+    ("nappers", "percent", "hog, %", Near(12.5, 0.1)),
+    ("starve", "seconds", "longest wait, s", AtMost(1.0)),
+];
+
+#[rustfmt::skip]
+const ONE_CPU: &[Line] = &[
+    ("pinned", "p50", "p50, µs", TimesEevdf(1.15)),
+    ("pinned", "p99", "p99, µs", TimesEevdf(0.35)),
+    ("loaded", "p99", "p99, µs", TimesBest(0.15)),
+    ("frame", "p99", "p99, µs", TimesBest(0.4)),
+    ("chain", "p99", "p99, µs", TimesBest(0.2)),
+    ("noisy", "p99", "p99, µs", TimesBest(0.25)),
+    ("pipe", "us", "round trip, µs", TimesEevdf(1.1)),
+    ("messaging", "ms", "time, ms", TimesBest(1.05)),
+    ("frame-deep", "p99", "p99, µs", TimesBest(0.4)),
+    ("pipe-deep", "us", "round trip, µs", TimesEevdf(1.1)),
+    ("messaging-deep", "ms", "time, ms", TimesBest(1.05)),
+    ("cyclictest", "p99", "p99, µs", Lower),
+    ("perf-pipe", "us", "round trip, µs", Lower),
+    ("perf-messaging", "ms", "time, ms", Lower),
+    ("compile", "ms", "time, ms", TimesEevdf(1.03)),
+    ("compile", "p99", "frame p99, µs", Lower),
+    ("crowd", "growth", "1000 ÷ 10 tasks", AtMostOrEevdf(1.3)),
+    ("cgroups", "growth", "1000 ÷ none", AtMost(1.05)),
+];
+
+#[rustfmt::skip]
+const REPORTS: &[Line] = &[
+    ("wine", "p99", "p99, µs", TimesEevdf(1.0)),
+    ("wine-nice", "p50", "p50, µs", TimesEevdf(1.1)),
+    ("spin", "rate", "steps/s", AtLeastTimesEevdf(0.9)),
+    ("spin", "moves", "moves a step", Aside),
+];
+
+fn cliff_lines() -> Vec<Line> {
+    let line = |workload, percent: u32| -> Line {
+        let label = format!("at {percent}%, p99, µs");
+        (workload, percent.to_string().leak(), label.leak(), TimesEevdf(1.0))
+    };
+    ["cliff", "cliff-pool"].map(|name| server::DEMANDS.map(|percent| line(name, percent))).concat()
+}
+
+fn program_lines() -> Vec<Line> {
+    let mut lines = Vec::new();
+    for &(name, _) in programs::WORKLOADS {
+        if name.starts_with("schbench") {
+            lines.push((name, "wake", "wake-up p99, ms", TimesEevdf(1.0)));
+        }
+        lines.push((name, "p99", "p99, ms", TimesEevdf(1.0)));
+        lines.push((name, "rate", "requests/s", AtLeastTimesEevdf(0.97)));
+        lines.push((name, "moves", "moves/s", Aside));
+        if name.ends_with("-hogs") {
+            lines.push((name, "hogs", "the hogs' CPUs", Aside));
+        }
+    }
+    lines
+}
+
+/// Beside each count of moves stands that of the moves between caches, where there are several.
+pub static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+    let (cliffs, programs) = (cliff_lines(), program_lines());
+    let tables: [(Mode, &[&[Line]]); 6] = [
+        (Lockstep, &[HEADLINE, PLACEMENT, FIRST_SET, &cliffs]),
+        (Wide, &[PLACEMENT]),
+        (Programs, &[&programs]),
+        (Reports, &[REPORTS]),
+        (Counted, &[ONE_CPU]),
+        (Real, &[FIRST_SET, HEADLINE, PLACEMENT, REPORTS, &programs]),
+    ];
+    let mut rows = Vec::new();
+    for (mode, lines) in tables {
+        for (workload, figure, label, target) in lines.concat() {
+            rows.push(Row { mode, workload, figure, label, target });
+            if figure == "moves" && matches!(mode, Wide | Real) {
+                let (figure, label) = ("far_moves", "of them between caches");
+                rows.push(Row { mode, workload, figure, label, target: Aside });
+            }
+        }
+    }
+    rows
+});
+
+fn rows_of(mode: Mode) -> impl Iterator<Item = &'static Row> {
+    ROWS.iter().filter(move |row| row.mode == mode)
+}
 
 /// The workloads of a mode, in order.
 pub fn workloads(mode: Mode) -> Vec<&'static str> {
-    let mut names: Vec<_> =
-        ROWS.iter().filter(|row| row.mode == mode).map(|row| row.workload).collect();
+    let mut names: Vec<_> = rows_of(mode).map(|row| row.workload).collect();
     names.dedup();
-    if mode == Real {
-        names.push("remote");
+    // For the study of lazy preemption.
+    if matches!(mode, Real | Lockstep) {
+        names.extend(["pinned", "remote"]);
     }
     names
+}
+
+/// Whether a target of a workload is set against this peer, among others.
+pub fn depends_on(mode: Mode, workload: &str, peer: &str) -> bool {
+    rows_of(mode).filter(|row| row.workload == workload).any(|row| match row.target {
+        TimesBest(_) | AtLeastTimesBest(_) => true,
+        AtMostPeer(name) => name == peer,
+        _ => false,
+    })
+}
+
+/// Tails can differ by two times between boots.
+const ENOUGH_ROUNDS: usize = 3;
+
+pub enum Verdict {
+    Met,
+    Missed,
+    /// It would be met, but there are too few rounds to say so.
+    Unsure,
 }
 
 impl Row {
@@ -99,21 +213,34 @@ impl Row {
 
     pub fn best_peer(&self, results: &Results) -> Option<f64> {
         let badness = |value: &f64| match self.target {
-            AtLeast(_) => -value,
+            AtLeast(_) | AtLeastTimesBest(_) | AtLeastTimesEevdf(_) => -value,
             Near(goal, _) => (value - goal).abs(),
             _ => *value,
         };
         let peers = CONTENDERS.iter().filter(|contender| contender.role == Role::Peer);
         peers
+            .filter(|_| !matches!(self.target, Aside))
             .filter_map(|peer| self.median(results, peer.name))
             .min_by(|a, b| badness(a).total_cmp(&badness(b)))
     }
 
-    pub fn goal(&self) -> String {
+    /// The peers' tails are mostly a tick long. At 1000 Hz, all that is asked is to match EEVDF.
+    fn target_in(&self, results: &Results) -> Target {
         match self.target {
-            Lower => String::new(),
+            TimesBest(_) if results.hz == Some(1000) => TimesEevdf(1.0),
+            AtLeastTimesBest(factor) if results.hz == Some(1000) => AtLeastTimesEevdf(factor),
+            target => target,
+        }
+    }
+
+    pub fn goal(&self, results: &Results) -> String {
+        match self.target_in(results) {
+            Lower | Aside => String::new(),
             TimesBest(factor) => format!("≤ {factor} × best"),
             TimesEevdf(factor) => format!("≤ {factor} × EEVDF"),
+            AtMostPeer(name) => format!("≤ {name}"),
+            AtLeastTimesBest(factor) => format!("≥ {factor} × best"),
+            AtLeastTimesEevdf(factor) => format!("≥ {factor} × EEVDF"),
             AtMost(limit) => format!("≤ {limit}"),
             AtMostOrEevdf(limit) => format!("≤ {limit}, or EEVDF"),
             AtLeast(limit) => format!("≥ {limit}"),
@@ -123,21 +250,32 @@ impl Row {
 
     /// Whether scx_now met the target, and the ratio if the target is one. `None` if there is no
     /// target, or the run left out what it is set against.
-    pub fn verdict(&self, results: &Results) -> Option<(bool, Option<f64>)> {
-        let ours = match self.summary(results, NOW) {
-            Ok(summary) => summary.median,
-            Err(word) => return (!word.is_empty()).then_some((false, None)),
+    pub fn verdict(&self, results: &Results) -> Option<(Verdict, Option<f64>)> {
+        let Summary { median: ours, rounds, .. } = match self.summary(results, NOW) {
+            Ok(summary) => summary,
+            Err("" | "skipped") => return None,
+            Err(_) => return Some((Verdict::Missed, None)),
         };
         let eevdf = self.median(results, EEVDF);
-        let against = |base: f64, factor| (ours <= base * factor, Some(ours / base));
-        Some(match self.target {
-            Lower => return None,
-            TimesBest(factor) => against(self.best_peer(results)?, factor),
-            TimesEevdf(factor) => against(eevdf?, factor),
+        let below = |base: f64, factor| (ours <= base * factor, Some(ours / base));
+        let above = |base: f64, factor| (ours >= base * factor, Some(ours / base));
+        let (met, ratio) = match self.target_in(results) {
+            Lower | Aside => return None,
+            TimesBest(factor) => below(self.best_peer(results)?, factor),
+            TimesEevdf(factor) => below(eevdf?, factor),
+            AtMostPeer(name) => below(self.median(results, name)?, 1.0),
+            AtLeastTimesBest(factor) => above(self.best_peer(results)?, factor),
+            AtLeastTimesEevdf(factor) => above(eevdf?, factor),
             AtMost(limit) => (ours <= limit, None),
             AtMostOrEevdf(limit) => (ours <= limit.max(eevdf.unwrap_or(0.0)), None),
             AtLeast(limit) => (ours >= limit, None),
             Near(goal, part) => ((ours - goal).abs() <= goal * part, None),
-        })
+        };
+        let verdict = match met {
+            true if rounds >= ENOUGH_ROUNDS => Verdict::Met,
+            true => Verdict::Unsure,
+            false => Verdict::Missed,
+        };
+        Some((verdict, ratio))
     }
 }

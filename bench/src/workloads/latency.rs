@@ -2,70 +2,66 @@
 //! Periodic work beside a load. A latency runs from the start of a period until its work is done.
 
 use std::io::{PipeReader, PipeWriter, Read, Write, pipe};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Figures, WARM_UP, figures, interrupts, throughput};
-use crate::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, us, work};
+use super::{Figures, WARM_UP, Workload, brief, deep, figures, interrupts, throughput};
+use crate::scheduler::wait_for;
+use crate::task::{Board, Crowd, Policy, THIS, Task, cpus, ms, now, sleep_until, us, work};
+
+pub const WORKLOADS: &[Workload] = &[
+    ("pinned", pinned),
+    ("loaded", loaded),
+    ("frame", frame),
+    ("frame-deep", || deep(frame)),
+    ("chain", chain),
+    ("noisy", noisy),
+    ("remote", remote),
+];
 
 pub const FRAME_PERIOD: Duration = us(16_667);
 pub const FRAME_WORK: Duration = ms(2);
 const MAX_SAMPLES: usize = 20_000;
 
-/// A task that does some work at the start of every period, and notes how late it finished.
-/// It skips the periods that it has overrun.
-pub struct Periodic {
-    pub task: Task,
-    /// The count of samples, and then the samples, in nanoseconds.
-    board: Board,
-    period: Duration,
+/// Whether the tasks whose latency is measured ask for the shortest slice, as a user could have them.
+pub static SHORT_SLICE: AtomicBool = AtomicBool::new(false);
+
+/// Threads and children inherit it.
+pub fn ask_for_short_slice() -> Result<()> {
+    match SHORT_SLICE.load(Ordering::Relaxed) {
+        true => THIS.set_policy(Policy::Slice(us(100))),
+        false => Ok(()),
+    }
 }
 
-impl Periodic {
-    pub fn start(period: Duration, mut job: impl FnMut() -> Result<()>) -> Result<Self> {
+/// What children have timed: the count of samples, and then the latest ones, in nanoseconds.
+pub struct Latencies(Board);
+
+impl Latencies {
+    pub fn new() -> Result<Self> {
         let board = Board::new(1 + MAX_SAMPLES)?;
-        // Touch the pages now, so that no sample includes a page fault of ours.
-        let task = Task::spawn(|| {
-            (1..=MAX_SAMPLES).step_by(512).for_each(|cell| board.set(cell, 0));
-            let mut start = now();
-            loop {
-                let late = (now() - start).as_nanos() / period.as_nanos();
-                start += period * (late as u32 + 1);
-                sleep_until(start);
-                job()?;
-                let latency = now() - start;
-                board.set(1 + board.get(0) as usize % MAX_SAMPLES, latency.as_nanos() as u64);
-                board.add(0, 1);
-            }
-        })?;
-        Ok(Self { task, board, period })
+        // Have the pages now, so that no task spends its time on that.
+        (1..=MAX_SAMPLES).step_by(512).for_each(|cell| board.set(cell, 0));
+        Ok(Self(board))
     }
 
-    pub fn timer(period: Duration) -> Result<Self> {
-        Self::start(period, || Ok(()))
+    pub fn record(&self, latency: Duration) {
+        self.0.set(1 + self.0.add(0, 1) as usize % MAX_SAMPLES, latency.as_nanos() as u64);
     }
 
-    pub fn frame() -> Result<Self> {
-        Self::start(FRAME_PERIOD, || {
-            work(FRAME_WORK);
-            Ok(())
-        })
-    }
-
-    /// The latencies of the periods that end while `during` runs, in microseconds.
-    pub fn watch(&self, during: impl FnOnce() -> Result<()>) -> Result<Figures> {
-        let first = self.board.get(0);
-        during()?;
+    /// Those that end while `body` runs, and the one that is under way then, in microseconds.
+    pub fn during(&self, body: impl FnOnce() -> Result<()>) -> Result<Figures> {
+        let first = self.0.get(0);
+        body()?;
+        let last = self.0.get(0);
         // A starved task still has a figure, once it gets to report it.
-        let deadline = now() + Duration::from_secs(30);
-        while self.board.get(0) == first && now() < deadline {
-            sleep(self.period);
-        }
-        let sample = |index: u64| self.board.get(1 + index as usize % MAX_SAMPLES) as f64 / 1e3;
-        let mut samples: Vec<f64> = (first..self.board.get(0)).map(sample).collect();
-        ensure!(!samples.is_empty(), "the periodic task never ran");
+        wait_for(Duration::from_secs(30), || self.0.get(0) > last);
+        let sample = |index: u64| self.0.get(1 + index as usize % MAX_SAMPLES) as f64 / 1e3;
+        let mut samples: Vec<f64> = (first..self.0.get(0).min(last + 1)).map(sample).collect();
+        ensure!(!samples.is_empty(), "the task never ran");
         samples.sort_by(f64::total_cmp);
         let count = samples.len() as f64;
         let percentile = |part: f64| samples[(count * part).ceil() as usize - 1];
@@ -76,6 +72,52 @@ impl Periodic {
             ("max", percentile(1.0)),
             ("periods", count),
         ]))
+    }
+}
+
+/// A task that does some work at the start of every period, and notes how late it finished.
+/// It skips the periods that it has overrun.
+pub struct Periodic {
+    pub task: Task,
+    latencies: Latencies,
+    period: Duration,
+}
+
+impl Periodic {
+    pub fn start(period: Duration, mut job: impl FnMut() -> Result<()>) -> Result<Self> {
+        let latencies = Latencies::new()?;
+        let task = Task::spawn(|| {
+            ask_for_short_slice()?;
+            let mut start = now();
+            loop {
+                let late = (now() - start).as_nanos() / period.as_nanos();
+                start += period * (late as u32 + 1);
+                sleep_until(start);
+                job()?;
+                latencies.record(now() - start);
+            }
+        })?;
+        Ok(Self { task, latencies, period })
+    }
+
+    pub fn working(period: Duration, span: Duration) -> Result<Self> {
+        Self::start(period, || {
+            work(span);
+            Ok(())
+        })
+    }
+
+    pub fn timer(period: Duration) -> Result<Self> {
+        Self::start(period, || Ok(()))
+    }
+
+    pub fn frame() -> Result<Self> {
+        Self::working(FRAME_PERIOD, FRAME_WORK)
+    }
+
+    /// The latencies of the periods that end while `during` runs, in microseconds.
+    pub fn watch(&self, during: impl FnOnce() -> Result<()>) -> Result<Figures> {
+        self.latencies.during(during)
     }
 
     /// Warms up, and watches for so many periods.
@@ -129,6 +171,7 @@ impl Line {
     /// A task that does `job` for each call.
     pub fn serve(&self, mut job: impl FnMut() -> Result<()>) -> Result<Task> {
         Task::spawn(|| {
+            ask_for_short_slice()?;
             loop {
                 (&self.request.0).read_exact(&mut [0])?;
                 job()?;
@@ -153,8 +196,13 @@ pub fn chain() -> Result<Figures> {
 }
 
 pub fn noisy() -> Result<Figures> {
+    let timer = Periodic::timer(ms(10))?;
     let _noise = throughput::chatter(u64::MAX)?;
-    Periodic::timer(ms(10))?.measure(200)
+    sleep(brief(WARM_UP));
+    timer.watch(|| {
+        sleep(brief(ms(2000)).min(brief(ms(8000)) / cpus().len().min(8) as u32));
+        Ok(())
+    })
 }
 
 /// A wake-up across CPUs, and the interrupts that it costs the victim's CPU.

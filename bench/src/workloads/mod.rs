@@ -1,12 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! What the benchmark runs. docs/benchmarks.md describes each workload.
 
+pub mod desktop;
 pub mod latency;
+pub mod locks;
+pub mod parallel;
+pub mod programs;
+pub mod server;
 pub mod shares;
 pub mod throughput;
 pub mod tools;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,34 +37,59 @@ fn deep(workload: fn() -> Result<Figures>) -> Result<Figures> {
     user.child("session")?.inside(workload)
 }
 
+pub type Workload = (&'static str, fn() -> Result<Figures>);
+
+macro_rules! modules {
+    ($($name:ident),*) => {
+        &[$(($name::WORKLOADS, include_str!(concat!(stringify!($name), ".rs")))),*]
+    };
+}
+
+/// The workloads of each module, with its source, on which saved results depend.
+const MODULES: &[(&[Workload], &str)] =
+    modules!(latency, throughput, shares, tools, desktop, server, parallel, locks, programs);
+
+fn find(name: &str) -> Result<(&'static Workload, &'static str)> {
+    let within = |(workloads, source): &(&'static [Workload], &'static str)| {
+        Some((workloads.iter().find(|workload| workload.0 == name)?, *source))
+    };
+    MODULES.iter().find_map(within).with_context(|| format!("there is no workload called {name}"))
+}
+
 pub fn run(name: &str) -> Result<Figures> {
-    match name {
-        "pinned" => latency::pinned(),
-        "loaded" => latency::loaded(),
-        "frame" => latency::frame(),
-        "chain" => latency::chain(),
-        "noisy" => latency::noisy(),
-        "remote" => latency::remote(),
-        "pipe" => throughput::pipe(),
-        "messaging" => throughput::messaging(),
-        "crowd" => throughput::crowd(),
-        "cgroups" => throughput::idle_cgroups(),
-        "frame-deep" => deep(latency::frame),
-        "pipe-deep" => deep(throughput::pipe),
-        "messaging-deep" => deep(throughput::messaging),
-        "hogs" => shares::hogs(),
-        "nice" => shares::nice(),
-        "idle" => shares::idle(),
-        "weight" => shares::weight(),
-        "quota" => shares::quota(),
-        "nappers" => shares::nappers(),
-        "starve" => shares::starve(),
-        "perf-messaging" => tools::perf_messaging(),
-        "perf-pipe" => tools::perf_pipe(),
-        "cyclictest" => tools::cyclictest(),
-        "compile" => tools::compile(),
-        _ => anyhow::bail!("there is no workload called {name}"),
+    find(name)?.0.1()
+}
+
+pub fn source(name: &str) -> Result<&'static str> {
+    Ok(find(name)?.1)
+}
+
+/// Ends a workload or a test that cannot run here.
+#[derive(Debug)]
+pub struct Skipped(pub String);
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
     }
+}
+
+impl std::error::Error for Skipped {}
+
+/// The span of a workload that keeps CPUs busy with real code. At 1 ns an instruction a tenth of
+/// it holds as many events as all of it on a slower clock, and costs the host as much.
+pub fn brief(span: Duration) -> Duration {
+    match std::env::var(crate::task::LOCKSTEP).as_deref() {
+        Ok("0") => span / 10,
+        _ => span,
+    }
+}
+
+/// Adds the moves, all and between caches, for each of so many `units`.
+pub fn with_moves(mut figures: Figures, moved: [f64; 2], units: f64) -> Figures {
+    figures.insert("moves".into(), moved[0] / units);
+    figures.insert("far_moves".into(), moved[1] / units);
+    figures
 }
 
 /// Context switches since boot, on all CPUs.

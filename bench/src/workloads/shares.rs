@@ -7,9 +7,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Figures, WARM_UP, figures, switches};
+use super::{Figures, WARM_UP, Workload, figures, switches};
 use crate::cgroup::Cgroup;
 use crate::task::{Board, Crowd, Policy, Task, cpus, ms, now, us, usage, usage_of_each, work};
+
+pub const WORKLOADS: &[Workload] = &[
+    ("hogs", hogs),
+    ("nice", nice),
+    ("idle", idle),
+    ("weight", weight),
+    ("quota", quota),
+    ("nappers", nappers),
+    ("starve", starve),
+];
 
 /// A slice more or less is then a percent.
 pub const SPAN: Duration = ms(2000);
@@ -94,7 +104,7 @@ impl Watchers {
                 let gap = time.saturating_sub(board.get(2 * i));
                 board.set(2 * i + 1, gap.max(board.get(2 * i + 1)));
                 board.set(2 * i, time);
-                work(us(100));
+                work(us(500));
             })
         })?;
         Ok(Self { tasks, board })

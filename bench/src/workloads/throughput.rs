@@ -9,9 +9,19 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::latency::Line;
-use super::{Figures, WARM_UP, figures, switches};
+use super::{Figures, WARM_UP, Workload, brief, deep, figures, switches, with_moves};
 use crate::cgroup::Cgroup;
+use crate::moves::Moves;
 use crate::task::{Board, Crowd, Task, cpus, ms, now};
+
+pub const WORKLOADS: &[Workload] = &[
+    ("pipe", pipe),
+    ("pipe-deep", || deep(pipe)),
+    ("messaging", messaging),
+    ("messaging-deep", || deep(messaging)),
+    ("crowd", crowd),
+    ("cgroups", idle_cgroups),
+];
 
 const GROUPS: usize = 2;
 const PER_GROUP: usize = 10;
@@ -30,9 +40,9 @@ pub fn pipe() -> Result<Figures> {
         }
     })?;
     client.pin(cpu)?;
-    sleep(ms(50));
+    sleep(brief(ms(50)));
     let (start, before) = (now(), trips.get(0));
-    sleep(ms(500));
+    sleep(brief(ms(500)));
     let elapsed_us = (now() - start).as_secs_f64() * 1e6;
     Ok(figures([("us", elapsed_us / (trips.get(0) - before).max(1) as f64)]))
 }
@@ -68,11 +78,14 @@ pub fn chatter(messages: u64) -> Result<Crowd> {
 }
 
 pub fn messaging() -> Result<Figures> {
-    let tasks = chatter(MESSAGES)?;
-    let (start, before) = (now(), switches()?);
-    tasks.join()?;
-    let elapsed_ms = (now() - start).as_secs_f64() * 1e3;
-    Ok(figures([("ms", elapsed_ms), ("switches", switches()? - before)]))
+    let (figures, moved) = Moves::of(&[])?.during(|| {
+        let tasks = chatter(MESSAGES)?;
+        let (start, before) = (now(), switches()?);
+        tasks.join()?;
+        let elapsed_ms = (now() - start).as_secs_f64() * 1e3;
+        Ok(figures([("ms", elapsed_ms), ("switches", switches()? - before)]))
+    })?;
+    Ok(with_moves(figures, moved, 1.0))
 }
 
 /// Microseconds for each switch among tasks on one CPU that do nothing but yield.
@@ -93,9 +106,9 @@ fn switch_cost(count: usize) -> Result<f64> {
         sleep(ms(50));
     }
     opener.write_all(&vec![0; count])?;
-    sleep(WARM_UP);
+    sleep(brief(WARM_UP));
     let (start, before) = (now(), switches()?);
-    sleep(ms(500));
+    sleep(brief(ms(500)));
     Ok((now() - start).as_secs_f64() * 1e6 / (switches()? - before))
 }
 

@@ -10,9 +10,17 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 
 use super::latency::{Periodic, four_hogs_a_cpu};
-use super::{Figures, WARM_UP, figures, switches};
+use super::{Figures, WARM_UP, Workload, figures, switches, with_moves};
 use crate::guest::{Image, which};
+use crate::moves::Moves;
 use crate::task::{cpus, now};
+
+pub const WORKLOADS: &[Workload] = &[
+    ("perf-messaging", perf_messaging),
+    ("perf-pipe", perf_pipe),
+    ("cyclictest", cyclictest),
+    ("compile", compile),
+];
 
 /// Runs a shell command, and returns what it printed.
 pub fn shell(command: &str) -> Result<String> {
@@ -50,9 +58,10 @@ fn perf(arguments: &str) -> Result<f64> {
 }
 
 pub fn perf_messaging() -> Result<Figures> {
-    let before = switches()?;
-    let seconds = perf(&format!("messaging -t -g 20 -l {}", 5 * cpus().len() * scale()))?;
-    Ok(figures([("ms", seconds * 1e3), ("switches", switches()? - before)]))
+    let (moves, before) = (Moves::of(&[])?, switches()?);
+    let loops = 5 * cpus().len().min(2) * scale();
+    let (seconds, moved) = moves.during(|| perf(&format!("messaging -t -g 20 -l {loops}")))?;
+    Ok(with_moves(figures([("ms", seconds * 1e3), ("switches", switches()? - before)]), moved, 1.0))
 }
 
 pub fn perf_pipe() -> Result<Figures> {
@@ -110,10 +119,17 @@ pub fn compile() -> Result<Figures> {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| drop(build(1, 1)));
 
-    let frame = Periodic::frame()?;
+    let (frame, moves, jobs) = (Periodic::frame()?, Moves::of(&[])?, 2 * cpus().len());
     sleep(WARM_UP);
-    let (start, jobs) = (now(), 2 * cpus().len());
-    let mut figures = frame.watch(|| build(2 * jobs, jobs).map(drop))?;
-    figures.insert("ms".into(), (now() - start).as_secs_f64() * 1e3);
-    Ok(figures)
+    let mut elapsed_ms = 0.0;
+    let (mut figures, moved) = moves.during(|| {
+        frame.watch(|| {
+            let start = now();
+            build(2 * jobs, jobs)?;
+            elapsed_ms = (now() - start).as_secs_f64() * 1e3;
+            Ok(())
+        })
+    })?;
+    figures.insert("ms".into(), elapsed_ms);
+    Ok(with_moves(figures, moved, 1.0))
 }
