@@ -12,23 +12,23 @@ use scx_now_bench::task::{Crowd, THIS, Task, ms, now, sleep_until, us, usage, wo
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
-use crate::harness::{Test, counting, expect, expect_near, totals};
+use crate::harness::{Test, counting, expect, expect_near, n, totals};
 use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, weights_multiply_down_a_kubernetes_tree).and_eevdf(),
-    test!(Counted, an_unused_share_goes_to_the_siblings).and_eevdf(),
-    test!(Counted, a_new_weight_and_a_move_take_effect_in_100_ms).and_eevdf(),
-    test!(Counted, tasks_that_take_turns_get_one_groups_share).and_eevdf(),
+    test!(Eight, weights_multiply_down_a_kubernetes_tree).and_eevdf(),
+    test!(Eight, an_unused_share_goes_to_the_siblings).and_eevdf(),
+    test!(Eight, a_new_weight_and_a_move_take_effect_in_100_ms).and_eevdf(),
+    test!(Eight, tasks_that_take_turns_get_one_groups_share).on(4).and_eevdf(),
     test!(Counted, hopping_between_cgroups_earns_nothing).and_eevdf(),
-    test!(Counted, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
-    test!(Counted, cpu_idle_set_before_attaching_holds).unattached(),
-    test!(Counted, a_light_task_is_quick_in_any_group),
-    test!(Counted, groups_too_deep_fall_back_on_their_ancestor),
-    test!(TwoCpus, two_hogs_get_as_much_as_sixteen).and_eevdf(),
-    test!(TwoCpus, weight_300_gets_three_times_100).and_eevdf(),
-    test!(TwoCpus, five_thousand_cgroups_come_and_go).long(),
+    test!(Eight, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
+    test!(Eight, cpu_idle_set_before_attaching_holds).unattached(),
+    test!(Eight, a_light_task_is_quick_in_any_group),
+    test!(Eight, groups_too_deep_fall_back_on_their_ancestor),
+    test!(Eight, a_few_hogs_get_as_much_as_many).and_eevdf(),
+    test!(Eight, weight_300_gets_three_times_100).and_eevdf(),
+    test!(Parallel, five_thousand_cgroups_come_and_go).long(),
     test!(TwoCaches, weight_300_gets_three_times_100),
 ];
 
@@ -36,10 +36,10 @@ fn weighted(parent: &Cgroup, name: &str, weight: u32) -> Result<Cgroup> {
     parent.child(name)?.with("cpu.weight", weight)
 }
 
-fn two_hogs_get_as_much_as_sixteen() -> Result<()> {
+fn a_few_hogs_get_as_much_as_many() -> Result<()> {
     let top = Cgroup::top()?;
     let (few, many) = (top.child("few")?, top.child("many")?);
-    let [few, many] = settled([&few.hogs(2)?, &many.hogs(16)?])?;
+    let [few, many] = settled([&few.hogs(n())?, &many.hogs(8 * n())?])?;
     expect("percent", 100.0 * few / (few + many), 46.0..=54.0)
 }
 
@@ -54,12 +54,17 @@ fn weights_multiply_down_a_kubernetes_tree() -> Result<()> {
         (weighted(&pods, "guaranteed", 50)?, weighted(&pods, "burstable", 150)?);
     let (other, pod) = (weighted(&burstable, "other", 20)?, weighted(&burstable, "pod", 60)?);
     let (sidecar, app) = (weighted(&pod, "sidecar", 100)?, weighted(&pod, "app", 200)?);
-    let hogs =
-        [system.hogs(1)?, guaranteed.hogs(3)?, other.hogs(1)?, sidecar.hogs(2)?, app.hogs(1)?];
+    let hogs = [
+        system.hogs(n())?,
+        guaranteed.hogs(3 * n())?,
+        other.hogs(n())?,
+        sidecar.hogs(2 * n())?,
+        app.hogs(n())?,
+    ];
     sleep(WARM_UP);
     let used = usage(ms(3000), hogs.each_ref().map(|hogs| &hogs[..]))?;
     for (part, goal) in used.iter().zip([0.2, 0.2, 0.15, 0.15, 0.3]) {
-        expect_near("part", *part, goal, 0.08)?;
+        expect_near("part", part / n() as f64, goal, 0.08)?;
     }
     Ok(())
 }
@@ -71,46 +76,45 @@ fn an_unused_share_goes_to_the_siblings() -> Result<()> {
         (left.child("busy")?, left.child("capped")?, weighted(&left, "light", 1000)?);
     capped.set("cpu.max", "5000 100000")?;
     let _light = light.inside(|| Periodic::timer(ms(20)))?;
-    let [busy, capped, right] = settled([&busy.hogs(1)?, &capped.hogs(1)?, &right.hogs(1)?])?;
+    let [busy, capped, right] = settled([&busy.hogs(n())?, &capped.hogs(n())?, &right.hogs(n())?])?;
     expect_near("left over right", (busy + capped) / right, 1.0, 0.12)
 }
 
 fn a_new_weight_and_a_move_take_effect_in_100_ms() -> Result<()> {
     let top = Cgroup::top()?;
     let (first, second) = (weighted(&top, "first", 1)?, weighted(&top, "second", 100)?);
-    let (a, b) = (first.hogs(2)?, second.hogs(2)?);
+    let (a, b) = (first.hogs(2 * n())?, second.hogs(2 * n())?);
     sleep(WARM_UP);
     first.set("cpu.weight", 300)?;
     sleep(ms(100));
-    expect("after the change", usage(ms(400), [&a])?[0], 0.65..=0.85)?;
-    first.add(&b[0])?;
-    second.add(&a[0])?;
-    second.add(&a[1])?;
+    expect("after the change", usage(ms(400), [&a])?[0] / n() as f64, 0.65..=0.85)?;
+    b[..n()].iter().try_for_each(|hog| first.add(hog))?;
+    a.iter().try_for_each(|hog| second.add(hog))?;
     sleep(ms(100));
-    expect("after the move", usage(ms(400), [&b[..1]])?[0], 0.65..=0.85)
+    expect("after the move", usage(ms(400), [&b[..n()]])?[0] / n() as f64, 0.65..=0.85)
 }
 
-/// Only one of the ring is ever runnable, and all the others earn credit meanwhile.
+/// Each ring has one task that is runnable, and all the others earn credit meanwhile.
 fn tasks_that_take_turns_get_one_groups_share() -> Result<()> {
     let top = Cgroup::top()?;
     let (ring, plain) = (top.child("ring")?, top.child("plain")?);
-    let pipes = (0..8).map(|_| pipe()).collect::<Result<Vec<_>, _>>()?;
+    let pipes = (0..8 * n()).map(|_| pipe()).collect::<Result<Vec<_>, _>>()?;
+    let rings = n();
     let member = |i: usize| {
         Task::spawn(|| {
             loop {
                 (&pipes[i].0).read_exact(&mut [0])?;
                 work(us(400));
-                (&pipes[(i + 1) % pipes.len()].1).write_all(&[0])?;
+                (&pipes[(i + rings) % pipes.len()].1).write_all(&[0])?;
             }
         })
     };
     let members = ring.inside(|| Crowd::of(pipes.len(), member))?;
-    (&pipes[0].1).write_all(&[0])?;
-    let hog = plain.hogs(1)?;
+    pipes[..rings].iter().try_for_each(|pipe| (&pipe.1).write_all(&[0]))?;
+    let hog = plain.hogs(n())?;
     sleep(WARM_UP);
     let [ring, hog] = settled([&members, &hog])?;
-    // Unbilled, it would be near 8. The bill errs against the ring, as EEVDF does with its 0.8.
-    expect("ratio", ring / hog, 0.6..=1.1)
+    expect_near("ratio", ring / hog, 1.0, 0.1)
 }
 
 fn hopping_between_cgroups_earns_nothing() -> Result<()> {
@@ -122,16 +126,16 @@ fn hopping_between_cgroups_earns_nothing() -> Result<()> {
         let _ = next.next().map(|home| home.add(&THIS));
         work(ms(5));
     })?;
-    let [hopper, hog] = settled([from_ref(&hopper), &plain.hogs(1)?])?;
-    expect("gain", hopper / hog, 0.1..=1.1)
+    let [hopper, hog] = settled([from_ref(&hopper), &plain.hogs(n())?])?;
+    expect_near("gain", hopper / hog, 1.0, 0.1)
 }
 
 fn check_idle_group(top: &Cgroup, idle: &Cgroup) -> Result<()> {
     let normal = top.child("normal")?;
-    let background = idle.hogs(1)?;
+    let background = idle.hogs(n())?;
     sleep(ms(50));
     expect("median", normal.inside(|| timer_median(&[0]))?, ..500.0)?;
-    let [background, hog] = settled([&background, &normal.hogs(1)?])?;
+    let [background, hog] = settled([&background, &normal.hogs(n())?])?;
     expect("percent", 100.0 * background / (background + hog), ..=1.0)
 }
 
@@ -141,7 +145,7 @@ fn cpu_idle_gets_next_to_nothing_and_is_preempted() -> Result<()> {
     check_idle_group(&top, &idle)?;
     idle.set("cpu.idle", 0)?;
     let normal = top.child("normal")?;
-    let [a, b] = settled([&idle.hogs(1)?, &normal.hogs(1)?])?;
+    let [a, b] = settled([&idle.hogs(n())?, &normal.hogs(n())?])?;
     expect_near("once cleared", a / b, 1.0, 0.1)
 }
 
@@ -155,7 +159,7 @@ fn cpu_idle_set_before_attaching_holds() -> Result<()> {
 fn a_light_task_is_quick_in_any_group() -> Result<()> {
     let top = Cgroup::top()?;
     let (crowded, empty) = (top.child("crowded")?, top.child("empty")?);
-    let _hogs = crowded.hogs(8)?;
+    let _hogs = crowded.hogs(8 * n())?;
     for group in [&empty, &crowded] {
         let timer = group.inside(|| Periodic::timer(ms(5)))?;
         expect("p99", timer.measure(200)?["p99"], ..500.0)?;
@@ -177,7 +181,7 @@ fn groups_too_deep_fall_back_on_their_ancestor() -> Result<()> {
     let (line, stats) = counting(|| nest(&top, 35))?;
     expect("untracked", stats.cgroups_untracked as f64, 4.0..=4.0)?;
     let plain = top.child("plain")?;
-    let [deep, plain] = settled([&line[34].hogs(4)?, &plain.hogs(1)?])?;
+    let [deep, plain] = settled([&line[34].hogs(4 * n())?, &plain.hogs(n())?])?;
     expect_near("ratio", deep / plain, 1.0, 0.1)
 }
 

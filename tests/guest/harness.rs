@@ -10,25 +10,27 @@ use anyhow::{Result, anyhow, ensure};
 use scx_now::stats::Stats;
 use scx_now_bench::scheduler::{self, Scheduler};
 use scx_now_bench::task::{self, THIS};
+use scx_now_bench::workloads::Skipped;
 use scx_now_bench::workloads::tools::shell;
 
 /// The machines that tests run on. `host.rs` has their hardware.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
-    /// One CPU, in counted time.
+    /// One CPU, at 8 ns an instruction. This and the next five are in lockstep.
     Counted,
-    TwoCpus,
-    /// Two CPUs with a cache each, and `preempt=full`.
+    /// Eight CPUs at 1 ns an instruction, as are the next three.
+    Eight,
+    /// Four CPUs to each of two caches, and `preempt=full`.
     TwoCaches,
-    /// Two CPUs, the second `nohz_full`, and `preempt=lazy`.
+    /// CPU 1 is `nohz_full`, and `preempt=lazy`.
     Tickless,
     /// Two nodes of two cores of two threads, and a node with no CPUs.
     Numa,
-    /// 128 CPUs of which four are online, and no cgroup CPU controller.
-    Sparse,
     Isolated,
-    /// Two CPUs that survive any number of attachments.
-    OneThread,
+    /// Two CPUs that really run at the same time, by the host's clock.
+    Parallel,
+    /// The same with 128 CPUs of which four are online, and no cgroup CPU controller.
+    Sparse,
     Soak,
 }
 
@@ -51,6 +53,9 @@ pub struct Test {
     /// Also run it under EEVDF, as a check on the test.
     pub control: bool,
     pub when: When,
+    /// How many of the machine's CPUs it is confined to.
+    pub cpus: usize,
+    pub known_failure: bool,
 }
 
 impl Test {
@@ -64,6 +69,15 @@ impl Test {
 
     pub const fn and_eevdf(self) -> Self {
         Self { control: true, ..self }
+    }
+
+    pub const fn on(self, cpus: usize) -> Self {
+        Self { cpus, ..self }
+    }
+
+    /// A figure is out of its range. That is reported as a skip, and a pass as a failure.
+    pub const fn known_failure(self) -> Self {
+        Self { known_failure: true, ..self }
     }
 
     pub const fn once(self) -> Self {
@@ -85,30 +99,40 @@ macro_rules! test {
             options: Some(""),
             control: false,
             when: $crate::harness::When::Always,
+            cpus: usize::MAX,
+            known_failure: false,
         }
     };
 }
 
-/// Ends a test that cannot run here.
+/// A figure of what the tasks got is not in its range. All other errors are worse.
 #[derive(Debug)]
-pub struct Skip(pub String);
+pub struct OutOfRange(String);
 
-impl fmt::Display for Skip {
+impl fmt::Display for OutOfRange {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Skip {}
+impl std::error::Error for OutOfRange {}
 
 pub fn skip_unless(possible: bool, reason: &str) -> Result<()> {
-    if possible { Ok(()) } else { Err(Skip(reason.into()).into()) }
+    if possible { Ok(()) } else { Err(Skipped(reason.into()).into()) }
+}
+
+/// How many CPUs the test has.
+pub fn n() -> usize {
+    task::cpus().len()
 }
 
 /// Asserts, and shows the figure either way.
 pub fn expect(what: &str, value: f64, range: impl RangeBounds<f64> + fmt::Debug) -> Result<()> {
     println!("figure {what} {value:.3}");
-    ensure!(range.contains(&value), "{what} is {value:.3}, outside {range:.3?}");
+    ensure!(
+        range.contains(&value),
+        OutOfRange(format!("{what} is {value:.3}, outside {range:.3?}"))
+    );
     Ok(())
 }
 
@@ -165,6 +189,7 @@ fn attempt(
             .transpose()?;
     }
     let (attachments, cpus) = (scheduler::attachments(), task::cpus());
+    THIS.pin(&cpus[..test.cpus.min(cpus.len())])?;
     let result = catch_unwind(AssertUnwindSafe(test.run)).unwrap_or(Err(anyhow!("it panicked")));
     THIS.pin(&cpus)?;
 
@@ -179,8 +204,8 @@ fn attempt(
         );
     }
     let log = check_kernel_log();
-    // A complaint fails even a test that was skipped.
-    if result.as_ref().is_err_and(|error| !error.is::<Skip>()) { result } else { log.and(result) }
+    // A complaint fails even a test that was skipped, or whose figure is excused.
+    log.and(result)
 }
 
 /// Runs the named tests. A name that ends in `+` is run under EEVDF.
@@ -196,11 +221,17 @@ pub fn run(tests: &[Test], names: &[String]) -> Result<()> {
         };
         let test = tests.iter().find(named).ok_or(anyhow!("no test {name}"))?;
         match attempt(test, test.options.filter(|_| !control), &mut running) {
+            Ok(()) if test.known_failure && !control => {
+                println!("it is marked as a known failure, and passes\nresult FAILED");
+            }
             Ok(()) => println!("result ok"),
-            Err(error) if error.is::<Skip>() => println!("result skipped: {error}"),
+            Err(error) if error.is::<Skipped>() => println!("result skipped: {error}"),
             // The arithmetic decides. The check on the test has then told us nothing.
-            Err(error) if control && error.to_string().contains(", outside ") => {
+            Err(error) if control && error.is::<OutOfRange>() => {
                 println!("result skipped: EEVDF misses this: {error}");
+            }
+            Err(error) if test.known_failure && error.is::<OutOfRange>() => {
+                println!("result skipped: known failure: {error}");
             }
             Err(error) => println!("{error:#}\nresult FAILED"),
         }

@@ -1,27 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! The host's side: choosing tests, booting their guests, and adding up.
+//! The host's side: choosing tests, and booting their guests. libtest-mimic does the reporting.
 
 use std::env::var;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
-use scx_now_bench::guest::{Image, Kernel, Machine, StaleBreakpoint, script, which};
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use scx_now_bench::guest::{Image, Kernel, Machine, StaleBreakpoint, script, side_by_side, which};
 
 use crate::harness::{Shape, Test, When};
 
 pub const GUEST_MARK: &str = "scx_now.guest_tests";
 
 const SHAPES: [Shape; 8] = [
+    Shape::Eight,
     Shape::Counted,
-    Shape::TwoCpus,
-    Shape::TwoCaches,
     Shape::Tickless,
+    Shape::TwoCaches,
     Shape::Numa,
-    Shape::Sparse,
     Shape::Isolated,
-    Shape::OneThread,
+    Shape::Parallel,
+    Shape::Sparse,
 ];
 
 const NUMA: &str = "-cpu Nehalem \
@@ -30,17 +32,18 @@ const NUMA: &str = "-cpu Nehalem \
     -object memory-backend-ram,id=c,size=1G -numa node,memdev=c";
 
 fn machine(shape: Shape) -> Machine {
-    let real = |cpus, qemu, cmdline| Machine { cpus, qemu, cmdline, ..Machine::TWO_CPUS };
+    let lockstep = |cpus, qemu, cmdline| Machine { qemu, cmdline, ..Machine::lockstep(cpus) };
+    let parallel = |cpus, qemu, cmdline| Machine { cpus, qemu, cmdline, ..Machine::TWO_CPUS };
     match shape {
         Shape::Counted => Machine::COUNTED,
-        Shape::TwoCpus => real("2", "", "suspend.pm_test_delay=1"),
-        Shape::TwoCaches => real("2,sockets=2", "-cpu Nehalem", "preempt=full mitigations=off"),
-        Shape::Tickless => real("2", "", "nohz_full=1 preempt=lazy"),
-        Shape::Numa => real("8,sockets=2,cores=2,threads=2", NUMA, "mitigations=off"),
-        Shape::Sparse => real("128", "", "maxcpus=4 cgroup_disable=cpu"),
-        Shape::Isolated => real("2", "", "isolcpus=1"),
-        Shape::OneThread => Machine { one_thread: true, ..Machine::TWO_CPUS },
-        Shape::Soak => real(
+        Shape::Eight => lockstep("8,cores=8", "", "suspend.pm_test_delay=1"),
+        Shape::TwoCaches => lockstep("8,sockets=2,cores=4", "", "preempt=full mitigations=off"),
+        Shape::Tickless => lockstep("4,cores=4", "", "nohz_full=1 preempt=lazy"),
+        Shape::Numa => lockstep("8,sockets=2,cores=2,threads=2", NUMA, "mitigations=off"),
+        Shape::Isolated => lockstep("2", "", "isolcpus=1"),
+        Shape::Parallel => parallel("2", "", ""),
+        Shape::Sparse => parallel("128", "", "maxcpus=4 cgroup_disable=cpu"),
+        Shape::Soak => parallel(
             "4,sockets=2,cores=2",
             "-cpu Nehalem",
             "nohz_full=3 mitigations=off suspend.pm_test_delay=1",
@@ -48,11 +51,18 @@ fn machine(shape: Shape) -> Machine {
     }
 }
 
-#[derive(Default)]
-struct Tally {
-    passed: usize,
-    failed: Vec<String>,
-    skipped: usize,
+/// A test's figures, and how it ended.
+type Report = (String, Result<Completion, Failed>);
+
+/// One guest, and the tests that it is to run.
+struct Boot {
+    kernel: Kernel,
+    shape: Shape,
+    names: Vec<String>,
+    /// Where each test's report goes.
+    reports: Vec<Sender<Report>>,
+    settings: String,
+    timeout: Duration,
 }
 
 fn image(names: &[String]) -> Result<Image> {
@@ -77,58 +87,69 @@ fn image(names: &[String]) -> Result<Image> {
     Ok(image)
 }
 
-fn boot(
-    kernel: &Kernel,
-    shape: Shape,
-    names: &[String],
-    settings: &str,
-    timeout: Duration,
-) -> Result<Tally> {
-    let base = machine(shape);
-    let machine = Machine { cmdline: format!("{} {GUEST_MARK}", base.cmdline).leak(), ..base };
-    let label = |name: &str| format!("{} {}", kernel.release, name.replace('+', " (under EEVDF)"));
-    let (mut tally, mut pending) = (Tally::default(), names.iter());
+impl Boot {
+    /// A trial for each test, which waits for the guest's report on it.
+    fn trials(&mut self) -> Vec<Trial> {
+        let trial = |name: &String| {
+            let (sender, receiver) = channel::<Report>();
+            self.reports.push(sender);
+            let label = format!("{} {}", self.kernel.release, name.replace('+', " (under EEVDF)"));
+            Trial::ignorable_test(label, move || {
+                let (figures, result) = receiver.recv()?;
+                print!("{figures} ");
+                result
+            })
+        };
+        self.names.iter().map(trial).collect()
+    }
 
-    for boot in 1..=StaleBreakpoint::MAX_BOOTS {
-        let (mut figures, mut started) = (Vec::new(), Instant::now());
-        let mut last_words = String::new();
-        let command = format!("{settings} tests {} 2>&1", pending.as_slice().join(" "));
-        let ended = machine.run(kernel, &image(names)?, &command, timeout, |line| {
-            if let Some(figure) = line.strip_prefix("figure ") {
-                figures.push(figure.to_string());
-            } else if let Some(result) = line.strip_prefix("result ") {
-                let name = label(pending.next().map_or("?", |name| name));
-                println!(
-                    "{name} ... {result} [{}] {}s",
-                    figures.join(", "),
-                    started.elapsed().as_secs()
-                );
-                match result {
-                    "ok" => tally.passed += 1,
-                    "FAILED" => tally.failed.push(format!("{name}: {last_words}")),
-                    _ => tally.skipped += 1,
+    /// Runs the tests from number `next` on. The report on the last of all is kept back.
+    fn run_from(&self, next: &mut usize, last: &mut Option<Report>) -> Result<()> {
+        let base = machine(self.shape);
+        let machine = Machine { cmdline: format!("{} {GUEST_MARK}", base.cmdline).leak(), ..base };
+        let command = format!("{} tests {} 2>&1", self.settings, self.names[*next..].join(" "));
+        let (mut figures, mut words, mut started) = (Vec::new(), String::new(), Instant::now());
+        machine.run(&self.kernel, &image(&self.names)?, &command, self.timeout, |line| {
+            match line.split_once(' ') {
+                Some(("figure", figure)) => figures.push(figure.to_string()),
+                Some(("progress", progress)) => println!("{progress}"),
+                Some(("result", result)) => {
+                    let result = match (result, result.strip_prefix("skipped: ")) {
+                        ("ok", _) => Ok(Completion::Completed),
+                        (_, Some(reason)) => Ok(Completion::ignored_with(reason)),
+                        _ => Err(words.as_str().into()),
+                    };
+                    let summary =
+                        format!("[{}] {}s", figures.join(", "), started.elapsed().as_secs());
+                    match *next + 1 < self.names.len() {
+                        true => drop(self.reports[*next].send((summary, result))),
+                        false => *last = Some((summary, result)),
+                    }
+                    *next += 1;
+                    (figures, words, started) = (Vec::new(), String::new(), Instant::now());
                 }
-                (figures, started) = (Vec::new(), Instant::now());
-            } else {
-                println!("    {line}");
-                last_words = line.into();
+                _ => words += &format!("{line}\n"),
             }
-        });
-        match ended {
-            Ok(()) => {}
-            Err(error) if error.is::<StaleBreakpoint>() && boot < StaleBreakpoint::MAX_BOOTS => {
-                println!("{error}; booting again for the tests that are left");
-                continue;
-            }
-            Err(error) => {
-                println!("{error:#}");
-                tally.failed.push(label(&format!("{shape:?}: the guest")));
+        })
+    }
+
+    /// The last test answers for the guest's shutting down too.
+    fn run(&self) {
+        let (mut next, mut last) = (0, None);
+        let mut ended = self.run_from(&mut next, &mut last);
+        for _ in 1..StaleBreakpoint::MAX_BOOTS {
+            if ended.as_ref().is_err_and(|error| error.is::<StaleBreakpoint>()) {
+                println!("{StaleBreakpoint}; booting again for the tests that are left");
+                ended = self.run_from(&mut next, &mut last);
             }
         }
-        break;
+        let mut why = ended.as_ref().err().map(|error| format!("{error:#}"));
+        for report in &self.reports[next.min(self.names.len() - 1)..] {
+            let failure =
+                || (String::new(), Err(why.take().unwrap_or("it never ran".into()).into()));
+            let _ = report.send(last.take().filter(|_| ended.is_ok()).unwrap_or_else(failure));
+        }
     }
-    tally.failed.extend(pending.map(|name| label(name) + " (did not finish)"));
-    Ok(tally)
 }
 
 /// In an order that attaches each set of options once.
@@ -154,67 +175,59 @@ fn choose(tests: &[Test], shape: Shape, filters: &[String], first_kernel: bool) 
     names.flat_map(|name| std::iter::repeat_n(name, repeat)).collect()
 }
 
-fn soak(kernel: &Kernel, seconds: &str) -> Result<Tally> {
-    let seconds: u64 = seconds.parse().context("SOAK must be a number of seconds")?;
-    let seed = match var("SEED") {
-        Ok(seed) if !seed.is_empty() => seed.parse().context("SEED must be a whole number")?,
-        _ => SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
+fn boots(tests: &[Test], filters: &[String]) -> Result<Vec<Boot>> {
+    let wanted = var("KERNEL").ok().filter(|names| !names.is_empty()).unwrap_or("newest".into());
+    let kernels = wanted.split_whitespace().map(Kernel::fetch).collect::<Result<Vec<_>>>()?;
+    let boot = |kernel: &Kernel, shape, names: Vec<String>, settings, seconds| {
+        let timeout = Duration::from_secs(900 + seconds);
+        Boot { kernel: kernel.clone(), shape, names, reports: Vec::new(), settings, timeout }
     };
-    println!("Soaking for {seconds} s with SEED={seed}");
-    let timeout = Duration::from_secs(seconds + 600);
-    boot(
-        kernel,
-        Shape::Soak,
-        &["Soak:soak".into()],
-        &format!("SOAK={seconds} SEED={seed}"),
-        timeout,
-    )
+    if let Ok(seconds) = var("SOAK") {
+        let seconds: u64 = seconds.parse().context("SOAK must be a number of seconds")?;
+        let seed = match var("SEED") {
+            Ok(seed) if !seed.is_empty() => seed.parse().context("SEED must be a whole number")?,
+            _ => SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
+        };
+        println!("Soaking for {seconds} s with SEED={seed}");
+        let settings = format!("SOAK={seconds} SEED={seed}");
+        let soak =
+            |kernel| boot(kernel, Shape::Soak, vec!["Soak:soak".into()], settings.clone(), seconds);
+        return Ok(kernels.iter().map(soak).collect());
+    }
+    let mut boots = Vec::new();
+    for shape in SHAPES {
+        for (index, kernel) in kernels.iter().enumerate() {
+            let names = choose(tests, shape, filters, index == 0);
+            let seconds = names.len() as u64 * if var("LONG").is_ok() { 180 } else { 40 };
+            boots.extend(
+                (!names.is_empty()).then(|| boot(kernel, shape, names, String::new(), seconds)),
+            );
+        }
+    }
+    for filter in filters {
+        let matches = boots.iter().flat_map(|boot| &boot.names).any(|name| name.contains(filter));
+        ensure!(matches, "no test has `{filter}` in its name; the slow ones need LONG=1");
+    }
+    Ok(boots)
 }
 
 pub fn run(tests: &[Test], args: &[String]) -> Result<ExitCode> {
     let filters: Vec<String> = args.iter().filter(|arg| !arg.starts_with('-')).cloned().collect();
-    let wanted = var("KERNEL").ok().filter(|names| !names.is_empty()).unwrap_or("newest".into());
-    let kernels = wanted.split_whitespace().map(Kernel::fetch).collect::<Result<Vec<_>>>()?;
-    let run = |index: usize, shape| {
-        let names = choose(tests, shape, &filters, index == 0);
-        let spare_secs = if shape == Shape::OneThread { 3600 } else { 900 };
-        match names.len() as u64 {
-            0 => Ok(Tally::default()),
-            count => boot(
-                &kernels[index],
-                shape,
-                &names,
-                "",
-                Duration::from_secs(spare_secs + 20 * count),
-            ),
-        }
-    };
-
-    let mut tallies = Vec::new();
-    if let Ok(seconds) = var("SOAK") {
-        tallies.extend(kernels.iter().map(|kernel| soak(kernel, &seconds)));
-    } else {
-        // Counted time does not mind company. Real time has the host to itself.
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                (0..kernels.len()).map(|i| scope.spawn(move || run(i, SHAPES[0]))).collect();
-            tallies.extend(
-                threads.into_iter().map(|thread| thread.join().expect("a thread panicked")),
-            );
-        });
-        for index in 0..kernels.len() {
-            tallies.extend(SHAPES[1..].iter().map(|&shape| run(index, shape)));
-        }
-    }
-
-    let mut total = Tally::default();
-    for tally in tallies {
-        let tally = tally?;
-        total.passed += tally.passed;
-        total.skipped += tally.skipped;
-        total.failed.extend(tally.failed);
-    }
-    total.failed.iter().for_each(|name| println!("FAILED {name}"));
-    println!("{} passed, {} failed, {} skipped", total.passed, total.failed.len(), total.skipped);
-    Ok(if total.failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut boots = boots(tests, &filters)?;
+    let trials = boots.iter_mut().flat_map(Boot::trials).collect();
+    // Guests in lockstep do not mind company. The others have the host to themselves.
+    let guests = std::thread::spawn(move || -> Result<()> {
+        let (counted, parallel): (Vec<_>, Vec<_>) =
+            boots.into_iter().partition(|boot| machine(boot.shape).counted);
+        side_by_side(&counted, |boot| {
+            boot.run();
+            Ok(())
+        })?;
+        parallel.iter().for_each(Boot::run);
+        Ok(())
+    });
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::default() };
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    guests.join().ok().context("the guests' thread panicked")??;
+    Ok(conclusion.exit_code())
 }

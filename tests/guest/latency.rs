@@ -7,31 +7,25 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now::kernel::Features;
-use scx_now_bench::task::{Board, Crowd, Policy, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::{self, Line, Periodic};
 use scx_now_bench::workloads::shares::SPAN;
 use scx_now_bench::workloads::{WARM_UP, throughput};
 
-use crate::harness::{Test, counting, expect, expect_near, skip_unless, start};
+use crate::harness::{Test, counting, expect, expect_near, n, start};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, a_timer_is_as_quick_as_under_eevdf).unattached(),
-    test!(Counted, without_preemption_a_timer_waits_for_the_slice).with("--preempt off"),
+    test!(Eight, a_timer_is_as_quick_as_under_eevdf).unattached(),
+    test!(Eight, without_preemption_a_timer_waits_for_the_slice).with("--preempt off").on(4),
     test!(Counted, an_interrupt_is_told_from_a_conversation),
     test!(Counted, urgency_follows_a_request_through_processes),
-    test!(Counted, a_hog_is_preempted_by_its_own_wakee),
-    test!(Counted, a_waker_that_does_not_sleep_gives_way_at_the_tick),
-    test!(Counted, a_timer_over_its_share_waits_for_ticks_and_not_slices),
-    test!(Counted, work_on_an_idle_cpu_leaves_no_debt),
-    test!(Counted, per_cpu_kernel_threads_run_promptly),
+    test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
+    test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
+    test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
+    test!(Eight, work_on_an_idle_cpu_leaves_no_debt).on(4),
+    test!(Eight, per_cpu_kernel_threads_run_promptly),
     test!(Counted, the_clock_is_mostly_cached).with("--count-clock"),
-    test!(Counted, native_lazy_preemption_is_as_quick_on_this_cpu),
-    test!(TwoCpus, a_wakee_takes_a_remote_cpu_through_the_heap).with("--force-heap"),
-    test!(TwoCpus, a_wakee_takes_a_remote_cpu_by_the_scan),
-    test!(TwoCpus, immediate_preemption_interrupts_the_other_cpu),
-    test!(TwoCpus, the_lazy_fallback_preempts_with_no_interrupt).with("--preempt lazy"),
-    test!(TwoCpus, native_lazy_preemption_sends_no_interrupt).with("--preempt lazy"),
 ];
 
 /// The median latency of a 1 ms timer, in microseconds.
@@ -42,15 +36,15 @@ pub fn timer_median(cpus: &[usize]) -> Result<f64> {
 }
 
 fn a_timer_is_as_quick_as_under_eevdf() -> Result<()> {
-    let _hog = Task::hog()?;
-    let eevdf = timer_median(&[0])?;
+    let _hogs = Crowd::hogs(n())?;
+    let eevdf = timer_median(&cpus())?;
     let _scheduler = start("")?;
     // The benchmark holds this to 1.15.
-    expect("ratio", timer_median(&[0])? / eevdf, ..1.5)
+    expect("ratio", timer_median(&cpus())? / eevdf, ..1.5)
 }
 
 fn without_preemption_a_timer_waits_for_the_slice() -> Result<()> {
-    let _hog = Task::hog()?;
+    let _hogs = Crowd::of(n(), |cpu| Task::hog()?.on(&[cpu]))?;
     expect("median", timer_median(&[0])?, 15_000.0..30_000.0)
 }
 
@@ -83,7 +77,7 @@ fn a_timer_over_its_share_waits_for_ticks_and_not_slices() -> Result<()> {
 /// A task works alone until most of a slice has gone, and next wakes just after some hogs have.
 fn work_on_an_idle_cpu_leaves_no_debt() -> Result<()> {
     let (start, late_us) = (now() + ms(300), Board::new(1)?);
-    let _hogs = Crowd::of(3, |_| {
+    let _hogs = Crowd::of(3 * n(), |_| {
         Task::spawn(|| {
             sleep_until(start + ms(200));
             loop {
@@ -138,7 +132,7 @@ fn a_waker_that_does_not_sleep_gives_way_at_the_tick() -> Result<()> {
 }
 
 fn per_cpu_kernel_threads_run_promptly() -> Result<()> {
-    let _hogs = Crowd::hogs(8)?;
+    let _hogs = Crowd::hogs(8 * n())?;
     sleep(WARM_UP);
     let start = now();
     for _ in 0..20 {
@@ -157,71 +151,4 @@ fn the_clock_is_mostly_cached() -> Result<()> {
         part,
         if Features::detect().cached_clock { 0.0..=0.1 } else { 1.0..=1.0 },
     )
-}
-
-fn needs_native_lazy() -> Result<()> {
-    skip_unless(
-        Features::detect().lazy_preemption,
-        "this kernel has no lazy preemption for sched_ext",
-    )
-}
-
-fn native_lazy_preemption_is_as_quick_on_this_cpu() -> Result<()> {
-    needs_native_lazy()?;
-    let _hog = Task::hog()?;
-    let (median, stats) = counting(|| timer_median(&[0]))?;
-    expect("lazy", stats.preempt_lazy as f64, 500.0..)?;
-    expect("median", median, ..200.0)?;
-    // The per-task override, and the end of a slice, must still take the CPU.
-    crate::policies::sched_idle_gets_next_to_nothing()
-}
-
-/// A real-time task on CPU 0 wakes a task that may run anywhere, so only CPU 1 has a victim.
-fn wake_from_a_real_time_task() -> Result<scx_now::stats::Stats> {
-    let _hogs = [Task::hog()?.on(&[0])?, Task::hog()?.on(&[1])?];
-    let ((reader, writer), ran_on) = (pipe()?, Board::new(2)?);
-    let _wakee = Task::spawn(|| {
-        loop {
-            (&reader).read_exact(&mut [0])?;
-            ran_on.add(nix::sched::sched_getcpu()?, 1);
-        }
-    })?;
-    let waker = Periodic::start(ms(10), || Ok((&writer).write_all(&[0])?))?;
-    waker.task.pin(&[0])?;
-    waker.task.set_policy(Policy::Fifo(10))?;
-    let (figures, stats) = counting(|| waker.measure(50))?;
-    expect("part on CPU 1", ran_on.get(1) as f64 / (ran_on.get(0) + ran_on.get(1)) as f64, 0.7..)?;
-    expect("remote", stats.preempt_remote as f64 / figures["periods"], 0.7..)?;
-    Ok(stats)
-}
-
-fn a_wakee_takes_a_remote_cpu_through_the_heap() -> Result<()> {
-    expect("heap hits", wake_from_a_real_time_task()?.heap_hits as f64, 30.0..)
-}
-
-fn a_wakee_takes_a_remote_cpu_by_the_scan() -> Result<()> {
-    expect("heap hits", wake_from_a_real_time_task()?.heap_hits as f64, ..=0.0)
-}
-
-fn immediate_preemption_interrupts_the_other_cpu() -> Result<()> {
-    let (figures, stats) = counting(latency::remote)?;
-    expect("immediate", stats.preempt_immediate as f64 / figures["periods"], 0.8..)?;
-    expect("interrupts", figures["interrupts"], 0.8..)
-}
-
-fn lazy_remote_preemption() -> Result<()> {
-    let (figures, stats) = counting(latency::remote)?;
-    expect("saved", stats.interrupts_saved as f64 / figures["periods"], 0.8..)?;
-    expect("interrupts", figures["interrupts"], ..0.3)?;
-    expect("median", figures["p50"], ..8000.0)
-}
-
-fn the_lazy_fallback_preempts_with_no_interrupt() -> Result<()> {
-    skip_unless(!Features::detect().lazy_preemption, "this kernel needs no fallback")?;
-    lazy_remote_preemption()
-}
-
-fn native_lazy_preemption_sends_no_interrupt() -> Result<()> {
-    needs_native_lazy()?;
-    lazy_remote_preemption()
 }

@@ -22,14 +22,14 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Counted, a_signal_detaches_within_a_second).unattached(),
     test!(Counted, every_option_passes_the_verifier).unattached(),
-    test!(TwoCpus, sysrq_is_a_clean_exit).unattached(),
-    test!(TwoCpus, an_ejection_prints_the_reason_and_our_state).unattached(),
-    test!(TwoCpus, each_blocker_is_named_with_its_fix).unattached().once(),
-    test!(TwoCpus, another_scheduler_is_named_and_left_alone),
-    test!(TwoCpus, a_broken_socket_does_not_stop_scheduling).unattached().once(),
-    test!(TwoCpus, check_needs_no_root_and_loads_nothing).unattached(),
-    test!(TwoCpus, the_user_space_variant_schedules).unattached().once(),
-    test!(TwoCpus, the_bare_metal_benchmark_leaves_no_trace).unattached().once(),
+    test!(Parallel, sysrq_is_a_clean_exit).unattached(),
+    test!(Parallel, an_ejection_prints_the_reason_and_our_state).unattached(),
+    test!(Parallel, each_blocker_is_named_with_its_fix).unattached().once(),
+    test!(Parallel, another_scheduler_is_named_and_left_alone),
+    test!(Parallel, a_broken_socket_does_not_stop_scheduling).unattached().once(),
+    test!(Parallel, check_needs_no_root_and_loads_nothing).unattached(),
+    test!(Parallel, the_user_space_variant_schedules).unattached().once(),
+    test!(Parallel, the_bare_metal_benchmark_leaves_no_trace).unattached().once(),
     test!(Isolated, isolcpus_is_named).unattached().once(),
 ];
 

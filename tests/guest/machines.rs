@@ -22,12 +22,12 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Counted, speed_follows_use),
     test!(Counted, an_idle_machine_stays_idle).unattached(),
-    test!(TwoCpus, a_known_cpu_goes_and_comes_back),
-    test!(TwoCpus, suspend_and_resume),
-    test!(TwoCpus, partial_takes_only_sched_ext_tasks).with("--partial"),
-    test!(TwoCpus, heavy_tasks_move_to_big_cores).unattached(),
-    test!(TwoCaches, a_known_cpu_goes_and_comes_back),
-    test!(Tickless, a_known_cpu_goes_and_comes_back),
+    test!(Parallel, a_known_cpu_goes_and_comes_back),
+    test!(Eight, suspend_and_resume).on(4),
+    test!(Eight, partial_takes_only_sched_ext_tasks).with("--partial"),
+    test!(Parallel, heavy_tasks_move_to_big_cores).unattached(),
+    test!(TwoCaches, a_known_cpu_goes_and_comes_back).on(2),
+    test!(Tickless, a_known_cpu_goes_and_comes_back).on(2),
     test!(Tickless, a_lone_task_stops_the_tick).unattached(),
     test!(Tickless, a_second_task_gets_its_turn_in_every_mode).unattached(),
     test!(Tickless, wakees_spare_a_lone_task),
@@ -154,17 +154,12 @@ fn a_lone_task_stops_the_tick() -> Result<()> {
     THIS.pin(&[0])?;
     let _hog = Task::hog()?.on(&[1])?;
     let rate = || -> Result<f64> {
-        sleep(ms(1500));
+        // The kernel has chores on a CPU for a while after it is used.
+        sleep(ms(10_000));
         let taken = || interrupts(&["LOC", "RES", "CAL", "IWI"], 1);
-        // The quietest second, since the kernel has chores on a CPU for a while after it is used.
-        (0..10).try_fold(f64::MAX, |least, _| {
-            if least <= 2.0 {
-                return Ok(least);
-            }
-            let before = taken()?;
-            sleep(ms(1000));
-            Ok(least.min(taken()? - before))
-        })
+        let before = taken()?;
+        sleep(ms(10_000));
+        Ok((taken()? - before) / 10.0)
     };
     let eevdf = rate()?;
     let _scheduler = start("")?;
@@ -220,7 +215,6 @@ fn other_work_keeps_off() -> Result<()> {
 }
 
 fn whole_cores_come_first() -> Result<()> {
-    // The host has fewer cores than this guest, so allow for a stray kernel thread.
     let mut spread = 0.0;
     for _ in 0..5 {
         THIS.pin(&[6])?;
@@ -239,7 +233,7 @@ fn whole_cores_come_first() -> Result<()> {
         let cores = hogs.iter().map(|hog| Ok(cpu_of(hog)? / 2)).collect::<Result<BTreeSet<_>>>()?;
         spread += f64::from(cores.len() == 3);
     }
-    expect("rounds of 5 on three cores", spread, 3.0..)
+    expect("rounds of 5 on three cores", spread, 5.0..)
 }
 
 fn idle_cpus_take_work_from_other_nodes() -> Result<()> {

@@ -13,6 +13,7 @@ mod loader;
 mod machines;
 mod observe;
 mod policies;
+mod preemption;
 mod pressure;
 mod quotas;
 mod realtime;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 fn all_tests() -> Vec<harness::Test> {
     [
         latency::TESTS,
+        preemption::TESTS,
         policies::TESTS,
         cgroups::TESTS,
         quotas::TESTS,

@@ -23,12 +23,12 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Counted, the_histogram_agrees_with_cyclictest),
     test!(Counted, the_loader_is_small_and_quiet).unattached(),
-    test!(TwoCpus, each_wait_gets_the_right_reason).unattached(),
-    test!(TwoCpus, the_socket_speaks_scx_stats),
-    test!(TwoCpus, stats_print_and_the_monitor_survives_a_restart).unattached().once(),
-    test!(TwoCpus, hostile_names_stay_text).with(METRICS).once(),
-    test!(TwoCpus, bad_clients_hold_up_nothing).unattached().once(),
-    test!(TwoCpus, prometheus_accepts_and_scrapes_the_metrics).with(METRICS).once(),
+    test!(Eight, each_wait_gets_the_right_reason).on(2).unattached(),
+    test!(Parallel, the_socket_speaks_scx_stats),
+    test!(Parallel, stats_print_and_the_monitor_survives_a_restart).unattached().once(),
+    test!(Parallel, hostile_names_stay_text).with(METRICS).once(),
+    test!(Parallel, bad_clients_hold_up_nothing).unattached().once(),
+    test!(Parallel, prometheus_accepts_and_scrapes_the_metrics).with(METRICS).once(),
 ];
 
 const METRICS: &str = "--metrics 9477";

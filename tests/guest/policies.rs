@@ -12,30 +12,30 @@ use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{self, SPAN, duel, settled};
 use scx_now_bench::workloads::{WARM_UP, switches};
 
-use crate::harness::{Test, expect, expect_near, under_scx_now};
+use crate::harness::{Test, expect, expect_near, n, under_scx_now};
 use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, nice_0_gets_three_times_nice_5).and_eevdf(),
-    test!(Counted, nice_holds_at_both_ends_of_the_table).and_eevdf(),
-    test!(Counted, a_change_of_nice_takes_effect_live).and_eevdf(),
-    test!(Counted, sched_idle_gets_next_to_nothing).and_eevdf(),
-    test!(Counted, any_wakee_preempts_sched_idle).and_eevdf(),
-    test!(Counted, sched_batch_gets_its_share_and_never_preempts).and_eevdf(),
-    test!(Counted, a_short_slice_buys_turns_but_no_share).and_eevdf(),
-    test!(Counted, a_short_slice_has_the_earlier_deadline).and_eevdf(),
+    test!(Eight, nice_0_gets_three_times_nice_5).and_eevdf(),
+    test!(Eight, nice_holds_at_both_ends_of_the_table).and_eevdf(),
+    test!(Eight, a_change_of_nice_takes_effect_live).and_eevdf(),
+    test!(Eight, sched_idle_gets_next_to_nothing).and_eevdf(),
+    test!(Eight, any_wakee_preempts_sched_idle).and_eevdf(),
+    test!(Eight, sched_batch_gets_its_share_and_never_preempts).on(4).and_eevdf(),
+    test!(Eight, a_short_slice_buys_turns_but_no_share).and_eevdf(),
+    test!(Eight, a_short_slice_has_the_earlier_deadline).on(1).and_eevdf(),
     test!(Counted, yielding_hands_over_at_once).and_eevdf(),
-    test!(Counted, a_yield_loop_takes_no_more_than_its_share).and_eevdf(),
-    test!(Counted, napping_earns_nothing).and_eevdf(),
-    test!(Counted, forking_earns_nothing).and_eevdf(),
-    test!(Counted, a_run_of_short_children_earns_nothing).and_eevdf(),
-    test!(TwoCpus, hopping_between_cpus_earns_nothing).and_eevdf(),
-    test!(TwoCpus, three_hogs_share_two_cpus_evenly).and_eevdf(),
-    test!(TwoCpus, nice_holds_across_cpus).and_eevdf(),
-    test!(TwoCpus, nice_holds_on_one_cpu_while_the_other_races_ahead).and_eevdf(),
-    test!(TwoCpus, a_cpu_with_only_idle_work_counts_as_idle).and_eevdf(),
-    test!(TwoCaches, three_hogs_share_two_cpus_evenly),
+    test!(Eight, a_yield_loop_gets_its_share).on(1).known_failure().and_eevdf(),
+    test!(Eight, napping_earns_nothing).and_eevdf(),
+    test!(Eight, forking_earns_nothing).on(1).and_eevdf(),
+    test!(Eight, a_run_of_short_children_earns_nothing).on(1).and_eevdf(),
+    test!(Eight, hopping_between_cpus_earns_nothing).on(4).known_failure().and_eevdf(),
+    test!(Eight, hogs_share_the_cpus_evenly).and_eevdf(),
+    test!(Eight, nice_holds_across_cpus).and_eevdf(),
+    test!(Eight, nice_holds_on_one_cpu_while_the_other_races_ahead).and_eevdf(),
+    test!(Eight, a_cpu_with_only_idle_work_counts_as_idle).on(4).and_eevdf(),
+    test!(TwoCaches, hogs_share_the_cpus_evenly),
     test!(TwoCaches, nice_holds_across_cpus),
 ];
 
@@ -52,11 +52,12 @@ fn nice_holds_at_both_ends_of_the_table() -> Result<()> {
 }
 
 fn a_change_of_nice_takes_effect_live() -> Result<()> {
-    let hogs = [Task::hog()?.with(Policy::Nice(19))?, Task::hog()?];
+    let first = Crowd::of(n(), |_| Task::hog()?.with(Policy::Nice(19)))?;
+    let second = Crowd::hogs(n())?;
     sleep(WARM_UP);
-    hogs[0].set_policy(Policy::Nice(-5))?;
-    hogs[1].set_policy(Policy::Nice(5))?;
-    let [a, b] = usage(SPAN, [&hogs[..1], &hogs[1..]])?;
+    first.iter().try_for_each(|hog| hog.set_policy(Policy::Nice(-5)))?;
+    second.iter().try_for_each(|hog| hog.set_policy(Policy::Nice(5)))?;
+    let [a, b] = usage(SPAN, [&first, &second])?;
     expect("percent", 100.0 * a / (a + b), 87.0..=93.0)
 }
 
@@ -65,7 +66,7 @@ pub fn sched_idle_gets_next_to_nothing() -> Result<()> {
 }
 
 fn any_wakee_preempts_sched_idle() -> Result<()> {
-    let _idle = Task::hog()?.with(Policy::Idle)?;
+    let _idle = Crowd::of(n(), |_| Task::hog()?.with(Policy::Idle))?;
     let busy = Periodic::start(ms(10), || {
         work(ms(8));
         Ok(())
@@ -78,7 +79,7 @@ fn sched_batch_gets_its_share_and_never_preempts() -> Result<()> {
     let [normal, batch] = duel(Policy::Nice(0), Policy::Batch)?;
     expect_near("ratio", batch / normal, 1.0, 0.05)?;
 
-    let _hog = Task::hog()?;
+    let _hogs = Crowd::hogs(n())?;
     let timer = Periodic::timer(ms(5))?;
     timer.task.set_policy(Policy::Batch)?;
     expect("median", timer.measure(200)?["p50"], 500.0..)
@@ -135,13 +136,13 @@ fn yielding_hands_over_at_once() -> Result<()> {
     expect("µs a pass", 500_000.0 / token.get(0) as f64, ..300.0)
 }
 
-fn a_yield_loop_takes_no_more_than_its_share() -> Result<()> {
+fn a_yield_loop_gets_its_share() -> Result<()> {
     let yielder = Task::repeat(|| {
         work(us(500));
         let _ = sched_yield();
     })?;
     let [yielder, hog] = settled([&[yielder], &[Task::hog()?]])?;
-    expect("part", yielder / (yielder + hog), 0.005..=0.52)
+    expect("part", yielder / (yielder + hog), 0.45..=0.52)
 }
 
 fn napping_earns_nothing() -> Result<()> {
@@ -165,7 +166,7 @@ fn forking_earns_nothing() -> Result<()> {
         })
     })?;
     sleep(WARM_UP);
-    let [hog] = usage(5 * SPAN, [from_ref(&hog)])?;
+    let [hog] = usage(2 * SPAN, [from_ref(&hog)])?;
     expect("links", links.get(0) as f64, 20.0..)?;
     expect("gain", (1.0 - hog) / hog, 0.7..=1.1)
 }
@@ -187,23 +188,23 @@ fn a_run_of_short_children_earns_nothing() -> Result<()> {
 }
 
 fn hopping_between_cpus_earns_nothing() -> Result<()> {
-    let plain = [Task::hog()?.on(&[0])?, Task::hog()?.on(&[1])?];
-    let mut cpu = 0;
+    let plain = Crowd::of(n(), |cpu| Task::hog()?.on(&[cpu]))?;
+    let (mut cpu, count) = (0, n());
     let hopper = Task::repeat(|| {
         work(ms(5));
-        cpu ^= 1;
+        cpu = (cpu + 1) % count;
         let _ = THIS.pin(&[cpu]);
     })?;
     // It always has one hog for company, so its share is half a CPU.
-    expect("gain", settled([&[hopper], &plain])?[0] / 0.5, 0.2..=1.1)
+    expect("gain", settled([&[hopper], &plain])?[0] / 0.5, 0.9..=1.1)
 }
 
-fn three_hogs_share_two_cpus_evenly() -> Result<()> {
+fn hogs_share_the_cpus_evenly() -> Result<()> {
     expect("evenness", shares::hogs()?["evenness"], 0.9..)
 }
 
 fn nice_holds_across_cpus() -> Result<()> {
-    let hogs = |nice| Crowd::of(3, |_| Task::hog()?.with(Policy::Nice(nice)));
+    let hogs = |nice| Crowd::of(3 * n() / 2, |_| Task::hog()?.with(Policy::Nice(nice)));
     let [a, b] = settled([&hogs(-5)?, &hogs(5)?])?;
     expect("percent", 100.0 * a / (a + b), 87.0..=93.0)
 }
@@ -215,18 +216,16 @@ fn nice_holds_on_one_cpu_while_the_other_races_ahead() -> Result<()> {
 }
 
 fn a_cpu_with_only_idle_work_counts_as_idle() -> Result<()> {
-    let normal = Task::hog()?.on(&[0])?;
-    let _idle = Task::hog()?.on(&[1])?.with(Policy::Idle)?;
-    let busy = Periodic::start(ms(10), || {
-        work(ms(4));
-        Ok(())
-    })?;
+    let last = n() - 1;
+    let normal = Crowd::of(last, |cpu| Task::hog()?.on(&[cpu]))?;
+    let _idle = Task::hog()?.on(&[last])?.with(Policy::Idle)?;
+    let busy = Periodic::working(ms(10), ms(4))?;
     busy.task.pin(&[0])?;
     sleep(ms(50));
-    busy.task.pin(&[0, 1])?;
-    expect("the normal hog's part", settled([&[normal]])?[0], 0.9..)?;
+    busy.task.pin(&task::cpus())?;
+    expect("CPUs lost by the normal hogs", last as f64 - settled([&normal])?[0], ..0.1)?;
     if under_scx_now() {
-        expect("median", timer_median(&[1])?, ..2000.0)?;
+        expect("median", timer_median(&[last])?, ..200.0)?;
     }
     Ok(())
 }

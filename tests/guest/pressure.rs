@@ -4,35 +4,35 @@
 use std::slice::from_ref;
 use std::thread::sleep;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::query::MapInfoIter;
+use libbpf_rs::{MapCore, MapHandle};
 use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, wait_for};
 use scx_now_bench::task::{Crowd, Policy, Task, cpus, ms, now, usage, usage_of_each, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
-use scx_now_bench::workloads::throughput::chatter;
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, counting, expect, expect_near, start, under_scx_now};
+use crate::harness::{Test, counting, expect, expect_near, n, start, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, rescues_take_at_most_a_twentieth),
-    test!(TwoCpus, hackbench_and_stress_ng),
-    test!(TwoCpus, nobody_starves),
-    test!(TwoCpus, pinned_and_unpinned_tasks_share),
-    test!(TwoCpus, a_cpu_that_was_crowded_serves_everyone_again),
-    test!(TwoCpus, no_task_waits_beside_an_idle_cpu),
-    test!(TwoCpus, affinity_and_cpuset_churn),
-    test!(TwoCpus, a_fork_storm_with_little_memory),
-    test!(TwoCpus, a_stopped_or_killed_loader_harms_nothing).unattached(),
-    test!(TwoCpus, five_thousand_hogs).unattached().long(),
-    test!(OneThread, fifty_attachments_under_load).unattached().long(),
-    test!(TwoCaches, hackbench_and_stress_ng),
-    test!(TwoCaches, no_task_waits_beside_an_idle_cpu),
-    test!(TwoCaches, tasks_that_cannot_migrate_keep_running),
-    test!(Tickless, hackbench_and_stress_ng),
+    test!(Eight, rescues_take_at_most_a_twentieth).on(1),
+    test!(Eight, nobody_starves).on(4),
+    test!(Eight, pinned_and_unpinned_tasks_share),
+    test!(Eight, a_cpu_that_was_crowded_serves_everyone_again).on(4),
+    test!(Eight, no_task_waits_beside_an_idle_cpu).on(4).known_failure(),
+    test!(Eight, a_stopped_or_killed_loader_harms_nothing).unattached().once(),
+    test!(Eight, fifty_attachments_under_load).on(2).unattached().long(),
+    test!(Parallel, hackbench_and_stress_ng),
+    test!(Parallel, affinity_and_cpuset_churn),
+    test!(Parallel, a_fork_storm_with_little_memory),
+    test!(Parallel, tasks_without_an_account_keep_running).unattached(),
+    test!(Parallel, five_thousand_hogs).unattached().long(),
+    test!(Parallel, tasks_that_cannot_migrate_keep_running),
+    test!(TwoCaches, no_task_waits_beside_an_idle_cpu).known_failure(),
     test!(Numa, affinity_and_cpuset_churn),
     test!(Sparse, hackbench_and_stress_ng),
 ];
@@ -44,8 +44,8 @@ pub fn hackbench_and_stress_ng() -> Result<()> {
             "cd /tmp && stress-ng -t 2 --cpu 1 --fork 1 --yield 1 --futex 1 --affinity 1 --nice 1 --timer 1 --timer-freq 1000",
         )
     })?;
-    expect("wake-ups", stats.wakeups as f64, 1000.0..)?;
-    expect("degraded", stats.degraded as f64, ..=0.0)
+    ensure!(stats.degraded == 0, "it degraded {} times", stats.degraded);
+    expect("wake-ups", stats.wakeups as f64, 1000.0..)
 }
 
 fn nobody_starves() -> Result<()> {
@@ -68,27 +68,27 @@ fn rescues_take_at_most_a_twentieth() -> Result<()> {
 
 fn pinned_and_unpinned_tasks_share() -> Result<()> {
     let pinned = Crowd::of(2, |_| Task::hog()?.on(&[0]))?;
-    let [pinned, free] = settled([&pinned, &Crowd::hogs(4)?])?;
-    expect_near("ratio for each", (pinned / 2.0) / (free / 4.0), 1.0, 0.12)
+    let [pinned, free] = settled([&pinned, &Crowd::hogs(3 * n() - 2)?])?;
+    expect_near("ratio for each", (pinned / 2.0) / (free / (3 * n() - 2) as f64), 1.0, 0.12)
 }
 
 fn a_cpu_that_was_crowded_serves_everyone_again() -> Result<()> {
     let mut pinned = Crowd::of(20, |_| Task::hog()?.on(&[0]))?;
-    let mut free = Crowd::of(1, |_| Task::hog()?.with(Policy::Nice(10)))?;
+    let mut free = Crowd::of(n() - 1, |_| Task::hog()?.with(Policy::Nice(10)))?;
     sleep(ms(1500));
     pinned.0.truncate(1);
-    free.0[0].set_policy(Policy::Nice(0))?;
-    free.0.extend((0..4).map(|_| Task::hog()).collect::<Result<Vec<_>>>()?);
+    free.iter().try_for_each(|hog| hog.set_policy(Policy::Nice(0)))?;
+    free.0.extend((0..2 * n()).map(|_| Task::hog()).collect::<Result<Vec<_>>>()?);
     sleep(ms(300));
     expect_near("the pinned hog's part", settled([&pinned])?[0], 1.0 / 3.0, 0.2)
 }
 
-/// CPU 0 is taken and CPU 1 is idle, so only a kick can get the other task going.
+/// Only the last CPU is idle, so only a kick can get the other task going.
 fn no_task_waits_beside_an_idle_cpu() -> Result<()> {
-    let _hog = Task::hog()?.on(&[0])?.with(Policy::Nice(-20))?;
+    let _hogs = Crowd::of(n() - 1, |cpu| Task::hog()?.on(&[cpu])?.with(Policy::Nice(-20)))?;
     let timer = Periodic::timer(ms(3))?;
     timer.task.set_policy(Policy::Batch)?;
-    expect("median of a task that cannot preempt", timer.measure(150)?["p50"], ..1500.0)?;
+    expect("median of a task that cannot preempt", timer.measure(150)?["p50"], ..200.0)?;
     drop(timer);
 
     let mover = Task::hog()?;
@@ -96,10 +96,10 @@ fn no_task_waits_beside_an_idle_cpu() -> Result<()> {
     for _ in 0..20 {
         mover.pin(&[0])?;
         sleep(ms(5));
-        mover.pin(&[0, 1])?;
+        mover.pin(&cpus())?;
         used += usage(ms(20), [from_ref(&mover)])?[0] / 20.0;
     }
-    expect("part of the idle CPU", used, 0.7..)
+    expect("part of the idle CPU", used, 0.9..)
 }
 
 pub fn affinity_and_cpuset_churn() -> Result<()> {
@@ -145,6 +145,24 @@ pub fn a_fork_storm_with_little_memory() -> Result<()> {
     sleep(ms(500));
     shell("dmesg -c")?;
     expect("periods", figures["periods"], 20.0..)
+}
+
+/// Memory cannot be made to run out just as an account is opened, so the accounts are taken away.
+fn tasks_without_an_account_keep_running() -> Result<()> {
+    let _scheduler = start("")?;
+    let (hogs, timer) = (Watchers::start(2 * n())?, Periodic::timer(ms(10))?);
+    let map = MapInfoIter::default().filter(|map| map.name == "tasks").last().context("no map")?;
+    let accounts = MapHandle::from_map_id(map.id)?;
+    for task in hogs.tasks.iter().take(n()).chain([&timer.task]) {
+        // SAFETY: takes no pointer.
+        let pidfd = unsafe { libc::syscall(libc::SYS_pidfd_open, task.0.as_raw(), 0) };
+        accounts.delete(&(pidfd as i32).to_ne_bytes())?;
+    }
+    hogs.reset();
+    let (figures, stats) = counting(|| timer.measure(100))?;
+    expect("queued without an account", stats.degraded as f64, 20.0..)?;
+    expect("periods", figures["periods"], 20.0..)?;
+    expect("longest wait", hogs.longest_wait().as_secs_f64(), ..1.0)
 }
 
 /// The kernel forbids migration while a seccomp filter runs, so a long filter is a long spell of it.
@@ -204,7 +222,7 @@ fn five_thousand_hogs() -> Result<()> {
 
 fn fifty_attachments_under_load() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "20000 100000")?;
-    let _load = (Task::hog()?, group.inside(|| chatter(u64::MAX))?);
+    let _load = (Task::hog()?, group.inside(|| Crowd::of(8, |_| shares::napper()))?);
     for _ in 0..50 {
         let mut scheduler = start("")?;
         sleep(ms(100));

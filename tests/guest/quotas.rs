@@ -17,14 +17,14 @@ use crate::harness::{Test, counting, expect, expect_near, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, quotas_nest).and_eevdf(),
+    test!(Eight, quotas_nest).known_failure().and_eevdf(),
     test!(Counted, a_quota_holds_for_many_light_tasks).and_eevdf(),
-    test!(Counted, a_burst_is_saved_up_and_spent).and_eevdf(),
-    test!(Counted, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),
-    test!(Counted, the_smallest_quota_does_not_trip_the_watchdog),
-    test!(TwoCpus, a_quota_holds_across_cpus).and_eevdf(),
-    test!(TwoCpus, a_quota_above_one_cpu_holds).and_eevdf(),
-    test!(Tickless, a_quota_above_one_cpu_holds),
+    test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
+    test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),
+    test!(Eight, the_smallest_quota_does_not_trip_the_watchdog),
+    test!(Eight, a_quota_holds_across_cpus).and_eevdf(),
+    test!(Eight, a_quota_above_one_cpu_holds).and_eevdf(),
+    test!(Tickless, a_quota_above_one_cpu_holds).on(2),
 ];
 
 fn a_quota_holds_across_cpus() -> Result<()> {

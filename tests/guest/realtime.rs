@@ -13,18 +13,18 @@ use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::Watchers;
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, expect, start, under_scx_now};
+use crate::harness::{Test, expect, n, start, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, an_audio_thread_is_fed_as_well_as_under_eevdf).unattached(),
-    test!(TwoCpus, work_leaves_a_cpu_that_a_real_time_task_holds),
-    test!(TwoCpus, a_real_time_hog_is_survived_or_named).unattached(),
+    test!(Eight, an_audio_thread_is_fed_as_well_as_under_eevdf).unattached(),
+    test!(Eight, work_leaves_a_cpu_that_a_real_time_task_holds).on(4),
+    test!(Eight, a_real_time_hog_is_survived_or_named).unattached(),
 ];
 
 /// The periods in which the buffer that was asked for in the one before is not ready.
 fn missed_periods() -> Result<f64> {
-    let _hogs = Crowd::hogs(4)?;
+    let _hogs = Crowd::hogs(4 * n())?;
     // Buffers asked for, buffers made, and periods missed.
     let ((requests, asker), board) = (pipe()?, Board::new(3)?);
     let _feeder = Task::spawn(|| {
@@ -53,7 +53,7 @@ fn an_audio_thread_is_fed_as_well_as_under_eevdf() -> Result<()> {
 }
 
 fn work_leaves_a_cpu_that_a_real_time_task_holds() -> Result<()> {
-    let hogs = Watchers::start(2)?;
+    let hogs = Watchers::start(n())?;
     let timer = Periodic::timer(ms(2))?;
     sleep(WARM_UP);
     for cpu in [0, 1] {
@@ -61,7 +61,7 @@ fn work_leaves_a_cpu_that_a_real_time_task_holds() -> Result<()> {
         let _holder = Task::hog()?.on(&[cpu])?.with(Policy::Fifo(10))?;
         let figures = timer.measure(200)?;
         expect("longest wait", hogs.longest_wait().as_secs_f64(), ..0.35)?;
-        expect("median", figures["p50"], ..2000.0)?;
+        expect("median", figures["p50"], ..200.0)?;
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use scx_now_bench::workloads::shares::napper;
 use scx_now_bench::workloads::throughput::chatter;
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, check_kernel_log, expect, start, totals, under_scx_now};
+use crate::harness::{OutOfRange, Test, check_kernel_log, expect, start, totals, under_scx_now};
 use crate::observe::resident_mb;
 use crate::{machines, pressure, test};
 
@@ -135,9 +135,7 @@ fn soak() -> Result<()> {
                 loader.log()
             );
         }
-        result.or_else(|error| {
-            if error.to_string().contains(", outside ") { Ok(()) } else { Err(error) }
-        })?;
+        result.or_else(|error| if error.is::<OutOfRange>() { Ok(()) } else { Err(error) })?;
         check_kernel_log()?;
         shell("wget -qO- http://127.0.0.1:9477/metrics")?;
 
@@ -148,7 +146,7 @@ fn soak() -> Result<()> {
         if now() > reported + Duration::from_secs(60) {
             let stats = totals()?;
             println!(
-                "{:.0} s: {} wake-ups, {} rescues, {resident:.1} MB",
+                "progress {:.0} s: {} wake-ups, {} rescues, {resident:.1} MB",
                 stats.seconds, stats.wakeups, stats.rescues
             );
             reported = now();
