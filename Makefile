@@ -16,7 +16,7 @@ CLANG_FORMAT ?= $(call versioned,clang-format)
 
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := --release --locked
-C_FILES := $(wildcard include/*.h src/bpf/*.[ch] bench/src/*.c user/src/*.c)
+C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/compare/*.c bench/src/*.c user/src/*.c)
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
 .PHONY: build workspace demo test lint format test-native test-guest test-kernels test-install \
@@ -32,7 +32,7 @@ workspace:
 	cargo build $(CARGO) --workspace
 
 demo: workspace
-	@scripts/demo.sh $(BIN) $(or $(KERNEL),newest)
+	@$(BIN)/scx_now_bench --demo $(if $(KERNEL),--kernel $(KERNEL))
 
 test: lint test-native test-guest
 

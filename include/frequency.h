@@ -2,7 +2,7 @@
 /* What speed to ask of schedutil, on the kernel's scale of 0 to 1024. */
 #pragma once
 
-#include "portable.h"
+#include "constants.h"
 
 #define FULL_SPEED 1024
 /* Two ticks at 250 Hz: quick to react, and long enough to hold more than one burst. */
@@ -21,4 +21,13 @@ static inline u32 speed_request(u32 previous, u32 current, u64 busy_ns, u64 wind
 		return FULL_SPEED;
 	used = at_most(busy_ns * current / window_ns, FULL_SPEED);
 	return used >= previous ? used : (3 * previous + used) / 4;
+}
+
+/* How busy a CPU has been of late, out of 1024, after one more window. */
+static inline u32 usage_after(u32 previous, u64 busy_ns, u64 window_ns)
+{
+	u64 part_ns = at_most(window_ns, 2 * METER_NS);
+	u64 used = at_most(busy_ns, window_ns) * FULL_SPEED / at_least(window_ns, 1);
+
+	return (previous * (2 * METER_NS - part_ns) + used * part_ns) / (2 * METER_NS);
 }

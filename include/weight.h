@@ -9,18 +9,25 @@
  *         |                   +- a2 (1024)    share 1536
  *         +- b (1024)                         share 1024
  *
- * so A gets three quarters whatever the number of its tasks, and all tasks fit in one queue.
+ * so A gets three quarters whatever the number of its tasks, and a CPU needs only one queue.
+ *
+ * That is exact if the load counts each member for as much of its weight as it uses. So a sleeper
+ * counts for as long as it is earning credit, and no member for more than its tasks can run.
  */
 #pragma once
 
-#include "portable.h"
+#include "constants.h"
 
 #define NICE_0_WEIGHT 1024
 /* What the kernel gives to SCHED_IDLE and to cpu.idle. */
 #define IDLE_WEIGHT 3
-#define SHARE_SHIFT 16
+/* One, in fixed point: the share of a unit of weight, and the width of a CPU. */
+#define UNIT 1024
+#define NICE_0_SHARE ((u64)NICE_0_WEIGHT * UNIT)
 /* A millionth of a nice-0 task. Below it, virtual times would spread too far to compare. */
-#define MIN_SHARE 64
+#define MIN_SHARE 1
+/* Keeps products of a time and a share within 64 bits. A tickless task is charged every second. */
+#define MAX_CHARGE_NS (1ULL << 36)
 
 /* The kernel's weights for nice -20 to 19. Each step is about 1.25 times the next. */
 static inline u32 nice_weight(s32 nice)
@@ -37,14 +44,14 @@ static inline u32 nice_weight(s32 nice)
 }
 
 /* cpu.weight on the scale of nice: the default of 100 weighs as much as a nice-0 task. */
-static inline u32 group_weight(u32 cpu_weight, bool idle)
+static inline u32 group_weight(u32 cpu_weight)
 {
-	return idle ? IDLE_WEIGHT : (cpu_weight * NICE_0_WEIGHT + 50) / 100;
+	return (cpu_weight * NICE_0_WEIGHT + 50) / 100;
 }
 
 static inline u64 share_of_weight(u32 weight)
 {
-	return (u64)weight << SHARE_SHIFT;
+	return (u64)weight * UNIT;
 }
 
 /*
@@ -58,37 +65,37 @@ static inline u64 share_in_parent(u64 share, u32 weight, u64 load)
 	return at_least(at_most(part, share_of_weight(weight)), MIN_SHARE);
 }
 
-/* Follows a change within the 100 ms that a new weight may take. */
-#define LOAD_SPREAD_NS (20 * MSEC)
-
 /*
- * A group's load flickers as members come and go. Charged at the load of the moment, a member that
- * tends to run when there are three would pay half as much again as one that runs when there are
- * two. So all are charged at a running average, which only a change by over twice restarts.
+ * A meter averages some level over about METER_NS. Add to @sum each span of time, multiplied by
+ * the level during it, and take off what this returns as time passes.
  */
-static inline u64 smooth_load(u64 usual, s64 present, u64 ran_ns)
+static inline u64 meter_decay(u64 sum, u64 elapsed_ns)
 {
-	u64 load = present > 0 ? present : 1, part_ns = at_most(ran_ns, LOAD_SPREAD_NS);
+	u64 kept = sum >> at_most(elapsed_ns / METER_NS, 63);
+	u64 part = METER_NS * UNIT * UNIT / (METER_NS + elapsed_ns % METER_NS);
 
-	if (load > 2 * usual || usual > 2 * load)
-		return load;
-	return (usual * (LOAD_SPREAD_NS - part_ns) + load * part_ns) / LOAD_SPREAD_NS;
+	return sum - kept / UNIT * part / UNIT;
 }
 
 /*
- * A sleeper is not part of its group's load, yet it earns credit. Ten tasks that take turns would
- * thus get ten times the group's share. So credit earned while the group was busy is billed to the
- * group, and whoever runs there pays the bill off, as if it had run that much longer.
+ * How much of its @weight a member may claim in its group's @load, if its tasks can use @width
+ * CPUs and the whole group has been using @usage, both in UNITs. The rest stays with its siblings.
  *
- * A bill is spread over BILL_SPREAD_NS of running, so that hogs pay it and light tasks hardly do.
+ * A CPU is worth load / usage. The quarter on top lets claims grow again when all are capped.
  */
-#define BILL_SPREAD_NS (10 * MSEC)
-/* Enough for a hundred tasks that take turns. */
-#define MAX_BILL_NS (1000 * MSEC)
-
-static inline u64 bill_instalment(s64 bill_ns, u64 ran_ns)
+static inline u64 claim_of(u32 weight, u64 width, u64 load, u64 usage)
 {
-	if (bill_ns <= 0)
+	if (!width)
 		return 0;
-	return at_most(bill_ns, MAX_BILL_NS) * at_most(ran_ns, BILL_SPREAD_NS) / BILL_SPREAD_NS;
+	if (width >= usage)
+		return weight;
+	return at_most(load * (width + width / 4) / usage + 1, weight);
+}
+
+/* For how much of @slept_ns was a sleeper earning, if it kept @earned_vt of the level's advance? */
+static inline u64 earning_ns(u64 slept_ns, u64 earned_vt, u64 advance_vt)
+{
+	u64 part = at_most(earned_vt, advance_vt) / at_least(advance_vt / UNIT, 1);
+
+	return at_most(at_most(slept_ns, MAX_CHARGE_NS) * at_most(part, UNIT) / UNIT, METER_NS);
 }

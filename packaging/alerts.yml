@@ -35,3 +35,22 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "scx_now on {{ $labels.instance }} is short of memory or past its cgroup limits"
+      # In place of the usual alert on container_cpu_cfs_throttled_periods_total, since cpu.stat
+      # counts no throttling under sched_ext. A cgroup's figures include those below it.
+      - alert: ScxNowCgroupThrottled
+        expr: >
+          rate(scx_now_cgroup_throttled_seconds_total{cgroup!="/"}[5m])
+          / (rate(scx_now_cgroup_throttled_seconds_total[5m]) + rate(scx_now_cgroup_cpu_seconds_total[5m])) > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "cpu.max holds {{ $labels.cgroup }} back for {{ $value | humanizePercentage }} of its time"
+      # In place of an alert on cpu.stat's throttled_usec, for services that answer requests.
+      - alert: ScxNowCgroupSlowWakeups
+        expr: >
+          histogram_quantile(0.99, rate(scx_now_cgroup_wait_seconds_bucket{cgroup!="/"}[5m])) > 0.01
+          and rate(scx_now_cgroup_wait_seconds_count[5m]) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of wake-ups in {{ $labels.cgroup }} wait 10 ms; run scx_now --top"

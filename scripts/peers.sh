@@ -22,11 +22,11 @@ build_example() {
 	install -Dt "$root/bin" "$source/tools/sched_ext/build/bin/$program"
 }
 
-# They schedule in BPF, so link-time optimisation of their loaders would only slow the build.
+# They schedule in BPF, so more optimisation of their loaders would only slow the build.
 build_crate() {
 	cd "$CACHE/peers"
-	CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 logged "$program" \
-		cargo install --locked --root "$root" --target-dir target --version "$version" "$program"
+	CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 \
+		logged "$program" cargo install --locked --root "$root" --target-dir target --version "$version" "$program"
 }
 
 if [ ! -x "$root/bin/$program" ]; then

@@ -2,11 +2,15 @@
 //! `--check`: what this kernel offers, and what scx_now does without each thing.
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+use crate::cli::Opts;
 use crate::kernel::{self, Features};
+use crate::scheduler::Scheduler;
+use crate::topology::Machine;
 
 #[derive(Serialize)]
 struct Offer {
@@ -50,9 +54,21 @@ fn offers(has: Features) -> Vec<Offer> {
     ]
 }
 
+/// All of a start but the attaching. Only root can have the verifier look at the programs.
+fn rehearse(opts: &Opts) -> Result<()> {
+    opts.check_files()?;
+    match nix::unistd::geteuid().is_root() {
+        true => Scheduler::load(&mut MaybeUninit::uninit(), opts, Features::detect()).map(drop),
+        false => Machine::detect().map(drop),
+    }
+}
+
 /// Prints the report, and fails if scx_now cannot run.
-pub fn report(json: bool) -> Result<()> {
-    let blockers = kernel::blockers(false);
+pub fn report(opts: &Opts) -> Result<()> {
+    let mut blockers = [kernel::blockers(true), kernel::missing_symbols()].concat();
+    if blockers.is_empty() {
+        blockers.extend(rehearse(opts).err().map(|error| format!("{error:#}")));
+    }
     let report = Report {
         kernel: kernel::release(),
         preemption_model: kernel::preemption_model(),
@@ -61,7 +77,7 @@ pub fn report(json: bool) -> Result<()> {
         blockers,
     };
     let mut out = std::io::stdout();
-    if json {
+    if opts.json {
         writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
         let model = report.preemption_model.as_deref().unwrap_or("unknown");

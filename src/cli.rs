@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The command line. Everything out of range is refused here, with exit code 2.
 
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use clap::error::ErrorKind;
-use clap::{ArgGroup, CommandFactory, Parser, ValueEnum};
+use anyhow::Context;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, ArgGroup, CommandFactory, Parser, ValueEnum};
 use scx_utils::libbpf_clap_opts::LibbpfOpts;
+
+pub use crate::power::Power;
 
 /// How a waking task takes a busy CPU. In the order of `enum preempt_mode`.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -42,7 +46,8 @@ pub enum Clock {
     after_long_help = "SCX_TIMEOUT_MS sets the kernel's watchdog, from 100 to 30000 (the default).\n\n\
         The exit code is 0 after a clean stop or SysRq-S, 1 after a failure or an ejection, and 2 \
         for a usage error.",
-    group = ArgGroup::new("report").args(["stats", "monitor", "waits", "check"]),
+    group = ArgGroup::new("report").args(["stats", "monitor", "top", "waits", "compare", "check"]),
+    mut_args = keep_libbpf_for_long_help,
 )]
 pub struct Opts {
     /// Schedule, and print statistics this often
@@ -53,22 +58,48 @@ pub struct Opts {
     #[arg(long, value_name = "SECS", value_parser = interval, allow_hyphen_values = true)]
     pub monitor: Option<Duration>,
 
+    /// Show a live table of cgroups under a running scx_now: CPU used and due, waits, throttling
+    #[arg(long, value_name = "SECS", value_parser = interval)]
+    #[arg(num_args = 0..=1, default_missing_value = "1", allow_negative_numbers = true)]
+    pub top: Option<Duration>,
+
     /// Show the longest recent waits under a running scx_now, and their reasons
     #[arg(long)]
     pub waits: bool,
+
+    /// With --waits: only this cgroup and those below it, by its path or its name
+    #[arg(long, value_name = "CGROUP", requires = "waits")]
+    pub cgroup: Option<OsString>,
+
+    /// With --waits: only this thread, or the threads of this process
+    #[arg(long, requires = "waits")]
+    pub pid: Option<u32>,
+
+    /// With --waits: only the last so many seconds, up to 60
+    #[arg(long, value_name = "SECS", requires = "waits")]
+    #[arg(value_parser = since, allow_hyphen_values = true)]
+    pub since: Option<u64>,
+
+    /// Measure this machine's own load for so long, in turns under the kernel's scheduler and scx_now
+    #[arg(long, value_name = "SECS", value_parser = comparison, allow_hyphen_values = true)]
+    pub compare: Option<Duration>,
 
     /// Say what this kernel offers and whether scx_now can run; needs no root
     #[arg(long)]
     pub check: bool,
 
-    /// With any of the four above, print one JSON object a line
+    /// With any of the above, print one JSON object a line
     #[arg(long, requires = "report")]
     pub json: bool,
 
     /// Serve OpenMetrics at ADDR/metrics; a bare port means loopback
     #[arg(long, value_name = "ADDR", value_parser = address)]
-    #[arg(conflicts_with_all = ["monitor", "waits", "check"])]
+    #[arg(conflicts_with_all = ["monitor", "top", "waits", "compare", "check"])]
     pub metrics: Option<SocketAddr>,
+
+    /// Where light load goes
+    #[arg(long, value_enum, default_value = "auto")]
+    pub power: Power,
 
     /// Schedule only tasks whose policy is SCHED_EXT
     #[arg(long)]
@@ -112,8 +143,60 @@ pub struct Opts {
     pub libbpf: LibbpfOpts,
 }
 
+fn keep_libbpf_for_long_help(arg: Arg) -> Arg {
+    match arg.get_help_heading() {
+        Some("libbpf") => arg.hide_short_help(true),
+        _ => arg,
+    }
+}
+
+impl Opts {
+    /// scx_utils would drop all of libbpf's options in silence if it could not read this one.
+    pub(crate) fn check_files(&self) -> anyhow::Result<()> {
+        let Some(path) = &self.libbpf.kconfig else { return Ok(()) };
+        std::fs::read_to_string(path)
+            .map(drop)
+            .with_context(|| format!("cannot read {path}; give --kconfig a kernel configuration"))
+    }
+}
+
+/// `scx.service` starts any scheduler with the flags that were written for the last one.
+fn advice_on_foreign_flag(flag: &str) -> Option<String> {
+    const COMMON: [&str; 7] = [
+        "-m",
+        "--primary-domain",
+        "--autopower",
+        "--autopilot",
+        "--performance",
+        "--powersave",
+        "--balanced",
+    ];
+    let holds_it = |name| std::env::var(name).is_ok_and(|flags| flags.contains(flag));
+    if !COMMON.contains(&flag) && !["SCX_FLAGS", "SCX_FLAGS_OVERRIDE"].into_iter().any(holds_it) {
+        return None;
+    }
+    let says = |word| std::env::args_os().any(|arg| arg.to_string_lossy().ends_with(word));
+    let flags = match () {
+        () if says("performance") => "--power performance",
+        () if says("powersave") => "--power save",
+        () => "",
+    };
+    Some(format!(
+        "'{flag}' is not an option of scx_now. It is probably another scheduler's, left in SCX_FLAGS \
+         in /etc/default/scx. Write SCX_FLAGS=\"{flags}\" there. With no flags, scx_now follows the \
+         system's power profile."
+    ))
+}
+
 /// Reads the command line and the environment, or exits with a usage error.
 pub fn parse() -> Opts {
+    if let Err(error) = Opts::try_parse()
+        && error.kind() == ErrorKind::UnknownArgument
+        && let Some(flag) = error.get(ContextKind::InvalidArg)
+        && let Some(advice) = advice_on_foreign_flag(&flag.to_string())
+    {
+        Opts::command().error(ErrorKind::UnknownArgument, advice).exit();
+    }
     parse_or_exit()
 }
 
@@ -146,6 +229,14 @@ fn dump_len(text: &str) -> Result<u32, String> {
 fn interval(text: &str) -> Result<Duration, String> {
     let secs = text.parse().ok().filter(|s| (0.01..=86_400.0).contains(s));
     secs.map(Duration::from_secs_f64).ok_or("give seconds from 0.01 to 86400".into())
+}
+
+fn since(text: &str) -> Result<u64, String> {
+    whole(text, 1, crate::intf::limits_RECENT_WAIT_SECS.into())
+}
+
+fn comparison(text: &str) -> Result<Duration, String> {
+    whole(text, 2, 86_400).map(Duration::from_secs)
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

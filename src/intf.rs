@@ -15,4 +15,5 @@ macro_rules! plain_data {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-plain_data!(cpu_place, domain_shape, counters, wait_slot);
+pub(crate) use plain_data;
+plain_data!(cpu_place, domain_shape, counters, wait_slot, cgroup_totals);

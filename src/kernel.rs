@@ -5,9 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use libbpf_rs::btf::types::{Func, FuncProto};
-use libbpf_rs::btf::{Btf, ReferencesType};
+use anyhow::{Context, Result, bail};
 use scx_utils::compat;
 
 use crate::text;
@@ -24,8 +22,6 @@ pub struct Features {
     pub lazy_preemption: bool,
     /// `SCX_ENQ_IMMED`, which takes the place of `ops.cpu_release`.
     pub immediate_insert: bool,
-    /// `SCX_ENQ_PREEMPT` survives an insert that moves the task to another CPU.
-    pub remote_preemption: bool,
     /// The cgroup CPU controller's callbacks.
     pub cgroups: bool,
     /// The callback for `cpu.max`, from 6.17.
@@ -48,22 +44,12 @@ impl Features {
             cached_clock: compat::ksym_exists("scx_bpf_now").unwrap_or(false),
             lazy_preemption: enq_flag("SCX_ENQ_PREEMPT_LAZY"),
             immediate_insert: enq_flag("SCX_ENQ_IMMED"),
-            remote_preemption: keeps_high_enqueue_flags().unwrap_or(false),
             cgroups: has_callback("cgroup_init"),
             reports_quota: field("scx_cgroup_init_args", "bw_quota_us"),
             reports_idle: field("scx_cgroup_init_args", "sched_idle"),
             deadline_server: field("rq", "ext_server"),
         }
     }
-}
-
-/// Older kernels hold the flags in an `int` on the way. The fix renamed that argument, which tells
-/// a stable kernel that has it from one that does not.
-fn keeps_high_enqueue_flags() -> Option<bool> {
-    let btf = Btf::from_vmlinux().ok()?;
-    let function = btf.type_by_name::<Func>("enqueue_task_scx")?;
-    let arguments = FuncProto::try_from(function.referenced_type()).ok()?;
-    Some(arguments.iter().any(|argument| argument.name == Some("core_enq_flags".as_ref())))
 }
 
 pub(crate) fn has_callback(name: &str) -> bool {
@@ -89,6 +75,14 @@ pub(crate) fn has_sched_ext() -> bool {
     Path::new(SCHED_EXT).join("state").exists()
 }
 
+/// How many tasks there can be at once.
+pub(crate) fn most_tasks() -> Result<u32> {
+    const LIMIT: &str = "/proc/sys/kernel/threads-max";
+    let most: Option<u32> = read(LIMIT).and_then(|text| text.parse().ok());
+    // There are never more pids than this.
+    Ok(most.with_context(|| format!("cannot read {LIMIT}; mount /proc"))?.min(1 << 22))
+}
+
 /// Changes whenever a CPU comes or goes.
 pub(crate) fn hotplugs() -> Option<String> {
     read(Path::new(SCHED_EXT).join("hotplug_seq"))
@@ -108,6 +102,14 @@ fn config_path() -> String {
 fn has_config() -> bool {
     let readable = |path: &str| File::open(path).and_then(|mut file| file.read_exact(&mut [0]));
     readable(&config_path()).is_ok() || readable("/proc/config.gz").is_ok()
+}
+
+/// 6.12.11 has two fixes to sched_ext that the scheduler relies on.
+fn is_early_6_12(release: &str) -> bool {
+    let patch = release
+        .strip_prefix("6.12.")
+        .and_then(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
+    patch.is_some_and(|patch| patch < 11)
 }
 
 /// The name of the sched_ext scheduler that is attached, if one is.
@@ -140,8 +142,22 @@ pub(crate) fn preemption_model() -> Option<String> {
     live().or_else(booted).or_else(built)
 }
 
+/// The options whose lack shows only in the kernel's symbols, each as a sentence with its fix.
+/// Those take long to read, so a start looks only after it has failed.
+pub(crate) fn missing_symbols() -> Vec<String> {
+    let symbols = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+    let needs = [("runqueues", "CONFIG_KALLSYMS_ALL"), ("bpf_probe_register", "CONFIG_BPF_EVENTS")];
+    needs
+        .into_iter()
+        .filter(|(name, _)| !symbols.is_empty() && !symbols.contains(&format!(" {name}\n")))
+        .map(|(name, option)| {
+            format!("the kernel has no symbol {name}; boot one built with {option}=y")
+        })
+        .collect()
+}
+
 /// Each reason why no scheduler can be attached here, as a sentence with its fix.
-/// `own_config` says that the user has supplied a kernel configuration.
+/// `own_config` says that the caller has a kernel configuration or, like scx_now, needs none.
 pub fn blockers(own_config: bool) -> Vec<String> {
     let mut found = Vec::new();
     if !has_sched_ext() {
@@ -154,6 +170,16 @@ pub fn blockers(own_config: bool) -> Vec<String> {
         found.push(format!(
             "the kernel has no BTF at {BTF}; boot one built with CONFIG_DEBUG_INFO_BTF=y"
         ));
+    }
+    // A distribution that has taken scx_bpf_now() from 6.14 has the fixes, whatever its number.
+    if is_early_6_12(&release()) && !Features::detect().cached_clock {
+        found.push(format!(
+            "sched_ext has known faults in Linux {}; boot 6.12.11 or later",
+            release()
+        ));
+    }
+    if !compat::function_tracer_available() {
+        found.push("the kernel has no ftrace; boot one built with CONFIG_FUNCTION_TRACER=y".into());
     }
     if !own_config && !has_config() {
         found.push(format!(
@@ -184,5 +210,17 @@ pub fn require_ready(own_config: bool) -> Result<()> {
     match blockers(own_config).into_iter().next() {
         Some(blocker) => bail!(blocker),
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_releases_of_6_12_are_early() {
+        let releases =
+            ["6.12.0", "6.12.10-arch1-1", "6.12.11", "6.12.107+deb13", "6.13.2", "7.3.8"];
+        assert_eq!(releases.map(is_early_6_12), [true, true, false, false, false, false]);
     }
 }

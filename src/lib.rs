@@ -2,14 +2,19 @@
 //! The loader of scx_now. It configures the BPF scheduler for this machine, attaches it, reports
 //! on it and detaches it. No scheduling decision is made here; start at `src/bpf/main.bpf.c`.
 
+mod cgroups;
 mod check;
 pub mod cli;
+mod compare;
+pub mod cores;
 pub mod exit;
 mod intf;
 pub mod kernel;
+mod power;
 mod scheduler;
 mod service;
 pub mod stats;
+mod sysfs;
 mod text;
 pub mod topology;
 
@@ -31,9 +36,13 @@ pub fn run(opts: cli::Opts) -> Result<()> {
     if opts.help_stats {
         stats::socket::describe()
     } else if opts.check {
-        check::report(opts.json)
+        check::report(&opts)
     } else if opts.waits {
-        stats::client::waits(opts.json)
+        stats::wait_table::show(&opts)
+    } else if let Some(interval) = opts.top {
+        stats::top::show(interval, opts.json)
+    } else if let Some(span) = opts.compare {
+        compare::run(span, &opts)
     } else if let Some(interval) = opts.monitor {
         stats::client::monitor(interval, opts.json)
     } else {

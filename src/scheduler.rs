@@ -6,23 +6,32 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Context, Result};
 use libbpf_rs::skel::Skel;
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, OpenObject};
+use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, OpenObject, ProgramInput};
+use nix::time::ClockId;
 use scx_utils::{scx_ops_attach, scx_ops_load, scx_ops_open, uei_exited};
 
 use crate::cli::{Clock, Opts, Preempt};
+use crate::cores::Class;
 use crate::exit::Next;
-use crate::kernel::{Features, has_callback, ops_flag};
+use crate::kernel::{self, Features, ops_flag};
+use crate::power::Power;
 use crate::skel::{BpfSkel, BpfSkelBuilder, OpenBpfSkel};
 use crate::stats::Maps;
 use crate::topology::Machine;
 use crate::{exit_of, intf};
 
-/// `NR_TIERS * NR_REACHES` in `idle.bpf.h`.
-const SEARCHES_PER_DOMAIN: u32 = 9;
+/// `NR_CORES * NR_REACHES` in `cores.bpf.h`.
+const SEARCHES_PER_DOMAIN: u32 = 15;
+/// `NR_LISTS` in `queue.bpf.h`.
+const LISTS_PER_DOMAIN: u32 = 2;
+/// `NR_ALARMS` in `alarm.bpf.h`.
+const ALARMS_PER_CPU: u32 = 3;
 
 pub struct Scheduler<'obj> {
     skel: BpfSkel<'obj>,
     link: Option<Link>,
+    machine: Machine,
+    power: Power,
 }
 
 impl<'obj> Scheduler<'obj> {
@@ -38,25 +47,49 @@ impl<'obj> Scheduler<'obj> {
         log::debug!("{machine:?}");
 
         choose_ops(&mut skel, opts, has);
-        configure(&mut skel, opts, has, &machine)?;
-        let skel = scx_ops_load!(skel, now_ops, uei)
-            .context("the kernel refused the scheduler; run with -v to see why")?;
+        configure(&mut skel, opts, &machine)?;
+        let skel = scx_ops_load!(skel, now_ops, uei).with_context(|| {
+            let refused = "the kernel refused the scheduler; run with -v to see why";
+            kernel::missing_symbols().into_iter().next().unwrap_or(refused.into())
+        })?;
         describe_machine(&skel, &machine)?;
         if opts.verbose {
             log_program_sizes(&skel);
         }
-        Ok(Self { skel, link: None })
+        Ok(Self { skel, link: None, machine, power: opts.power })
+    }
+
+    /// Whether [`Self::follow_machine`] can ever find a change.
+    pub fn has_machine_to_follow(&self) -> bool {
+        self.power.can_change() || self.machine.cores.can_change()
+    }
+
+    /// Tells the BPF side of the power profile and of the ranking of cores, as they are now.
+    pub fn follow_machine(&mut self) -> Result<()> {
+        let saving = self.power.is_saving();
+        let state = self.skel.maps.bss_data.as_mut().context("no state in the BPF object")?;
+        if std::mem::replace(&mut state.saving_power, saving) != saving {
+            log::info!("power: {}", if saving { "save" } else { "performance" });
+        }
+        if self.machine.cores.refresh() {
+            log::debug!("preferred CPUs: {:?}", self.machine.cores.of(Class::Preferred));
+            describe_machine(&self.skel, &self.machine)?;
+            self.skel.progs.follow_classes.test_run(ProgramInput::default())?;
+        }
+        Ok(())
     }
 
     pub fn attach(&mut self) -> Result<()> {
         self.link = Some(scx_ops_attach!(self.skel, now_ops)?);
-        Ok(())
+        self.follow_machine()
     }
 
     pub fn maps(&self) -> Result<Maps> {
         Ok(Maps {
             counters: MapHandle::try_from(&self.skel.maps.counters)?,
             long_waits: MapHandle::try_from(&self.skel.maps.long_waits)?,
+            cgroup_totals: MapHandle::try_from(&self.skel.maps.cgroup_totals)?,
+            roster: Default::default(),
             clock: self.skel.progs.read_clock.as_fd().try_clone_to_owned()?,
             attached_at: std::time::Instant::now(),
         })
@@ -91,6 +124,8 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
         // 6.12 complains without this, and later kernels with it.
         ("SCX_OPS_HAS_CGROUP_WEIGHT", has.cgroups && !has.cached_clock),
     ];
+    // It serves a helper that is not used here, and cannot attach while ftrace is off.
+    skel.progs.scx_lib_init_probe.set_autoload(false);
     let ops = skel.struct_ops.now_ops_mut();
     ops.exit_dump_len = opts.exit_dump_len;
     for (name, wanted) in flags {
@@ -99,43 +134,47 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
     if has.immediate_insert {
         ops.cpu_release = std::ptr::null_mut();
     }
-    // scx_utils would drop these too, but warn, though the controls hold without them.
-    if !has_callback("cgroup_set_bandwidth") {
-        ops.cgroup_set_bandwidth = std::ptr::null_mut();
-    }
-    if !has_callback("cgroup_set_idle") {
-        ops.cgroup_set_idle = std::ptr::null_mut();
-    }
     if !has.cgroups {
         ops.cgroup_init = std::ptr::null_mut();
         ops.cgroup_exit = std::ptr::null_mut();
-        ops.cgroup_move = std::ptr::null_mut();
-        ops.cgroup_set_weight = std::ptr::null_mut();
     }
 }
 
-fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machine) -> Result<()> {
+fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<()> {
     let (cpus, domains) = (machine.possible_cpus as u32, machine.domains.len() as u32);
+    let cores = &machine.cores;
     let watchdog_ms = skel.struct_ops.now_ops().timeout_ms;
     let settings = skel.maps.rodata_data.as_mut().context("no settings in the BPF object")?;
     settings.slice_ns = opts.slice_us * 1000;
     settings.watchdog_ns = u64::from(watchdog_ms) * 1_000_000;
+    // The coarse clock advances at each tick.
+    settings.tick_ns = ClockId::CLOCK_MONOTONIC_COARSE.res()?.tv_nsec() as u64;
     settings.preempt_mode = opts.preempt as u32;
     settings.force_ktime = opts.clock == Clock::Ktime;
     settings.count_clock = opts.count_clock;
     settings.force_heap = opts.force_heap;
-    settings.has_remote_preemption = has.remote_preemption;
+    settings.partial = opts.partial;
     settings.nr_cpus = cpus;
     settings.nr_domains = domains;
     settings.has_smt = machine.smt;
-    settings.has_little = !machine.little.is_empty();
+    settings.has_classes =
+        cores.can_change() || !machine.little.is_empty() || !cores.of(Class::Preferred).is_empty();
+    settings.sizes.little = cores.least_size(Class::Little);
+    settings.sizes.medium = cores.least_size(Class::Medium);
     settings.has_nohz_full = !machine.nohz_full.is_empty();
+
+    let state = skel.maps.bss_data.as_mut().context("no state in the BPF object")?;
+    let packing = cores.packing();
+    state.packing = std::array::from_fn(|i| packing.get(i).map_or(-1, |&cpu| cpu as i32));
 
     let maps = &mut skel.maps;
     maps.cpus.set_max_entries(cpus)?;
     maps.cpu_places.set_max_entries(cpus)?;
     maps.scratch_masks.set_max_entries(cpus)?;
-    maps.alarms.set_max_entries(cpus)?;
+    maps.alarms.set_max_entries(cpus * ALARMS_PER_CPU)?;
+    maps.lock_watches.set_max_entries(cpus)?;
+    maps.tasks.set_max_entries(kernel::most_tasks()?)?;
+    maps.lists.set_max_entries(domains * LISTS_PER_DOMAIN)?;
     maps.domains.set_max_entries(domains)?;
     maps.domain_shapes.set_max_entries(domains)?;
     maps.search_masks.set_max_entries(domains * SEARCHES_PER_DOMAIN)?;
@@ -158,9 +197,10 @@ fn describe_machine(skel: &BpfSkel, machine: &Machine) -> Result<()> {
         store(&skel.maps.domain_shapes, index, &shape)?;
         for (member, cpu) in (0..).zip(&domain.cpus) {
             let traits = intf::cpu_traits_CPU_KNOWN
-                | flag(intf::cpu_traits_CPU_LITTLE, machine.little.contains(cpu))
                 | flag(intf::cpu_traits_CPU_NOHZ_FULL, machine.nohz_full.contains(cpu));
-            let place = intf::cpu_place { domain: index, member, traits };
+            let own = &machine.cores.cpus[cpu];
+            let (core, sibling, capacity) = (own.class as u32, own.sibling as u32, own.capacity);
+            let place = intf::cpu_place { domain: index, member, traits, core, sibling, capacity };
             store(&skel.maps.cpu_places, *cpu as u32, &place)?;
         }
     }

@@ -8,13 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::cli::{Clock, Opts};
 use crate::exit::Next;
 use crate::kernel::{self, Features};
 use crate::scheduler::Scheduler;
 use crate::stats::{self, Source};
+
+const FOLLOW_MS: u16 = 2000;
 
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
@@ -34,11 +36,15 @@ fn catch_signals() -> Result<PipeReader> {
     Ok(reader)
 }
 
-/// With no timeout, so the loader never wakes an idle machine.
-fn sleep_until_readable(files: [BorrowedFd; 2]) -> Result<()> {
-    let mut files = files.map(|file| PollFd::new(file, PollFlags::POLLIN));
+/// Sleeps until a signal comes or the scheduler exits. The files of the power profile and of the
+/// ranking of cores announce no change, so only a machine that has them is woken to look.
+fn attend(scheduler: &mut Scheduler, signal: BorrowedFd) -> Result<()> {
+    let timeout = scheduler.has_machine_to_follow().then_some(FOLLOW_MS);
     loop {
-        match poll(&mut files, PollTimeout::NONE) {
+        let files = [signal, scheduler.exit_bell()];
+        let mut files = files.map(|file| PollFd::new(file, PollFlags::POLLIN));
+        match poll(&mut files, timeout) {
+            Ok(0) => scheduler.follow_machine()?,
             Err(Errno::EINTR) => {}
             result => return result.map(drop).context("cannot wait for the scheduler to end"),
         }
@@ -78,16 +84,12 @@ fn release_memory() {
 pub fn run(opts: &Opts) -> Result<()> {
     share_one_arena();
     let signal = catch_signals()?;
-    kernel::require_ready(opts.libbpf.kconfig.is_some())?;
-    if let Some(path) = &opts.libbpf.kconfig {
-        std::fs::read_to_string(path).with_context(|| {
-            format!("cannot read {path}; give --kconfig a kernel configuration")
-        })?;
-    }
+    kernel::require_ready(true)?;
+    opts.check_files()?;
     let has = Features::detect();
     let source = Source::default();
     if let Some(address) = opts.metrics {
-        stats::metrics::serve(address, &source)?;
+        stats::http::serve(address, &source)?;
     }
     if let Some(interval) = opts.stats {
         stats::table::print_in_background(interval, opts.json, source.clone());
@@ -117,7 +119,7 @@ pub fn run(opts: &Opts) -> Result<()> {
         release_memory();
         announce(opts, has);
 
-        sleep_until_readable([signal.as_fd(), scheduler.exit_bell()])?;
+        attend(&mut scheduler, signal.as_fd())?;
         source.set(None);
         let next = scheduler.detach()?;
         ATTACHED.store(false, Ordering::SeqCst);

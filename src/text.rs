@@ -31,6 +31,23 @@ pub fn duration(us: f64) -> String {
     }
 }
 
+/// Columns with no rules between them, of which the first `numbers` are set to the right.
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    numbers: usize,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if index < numbers {
+            column.set_cell_alignment(comfy_table::CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! The machine as the scheduler sees it: CPUs, in domains that each share a queue and a heap.
+//! The machine as the scheduler sees it: CPUs, in domains that each share a cache and a heap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use scx_utils::{CoreType, ROOT_PREFIX, Topology};
+use scx_utils::Topology;
 
+use crate::cores::{Class, Cores};
 use crate::intf;
+use crate::sysfs::cpu_list;
 
 /// The CPUs that share a last-level cache.
 #[derive(Debug)]
@@ -24,20 +26,17 @@ pub struct Machine {
     pub possible_cpus: usize,
     pub domains: Vec<Domain>,
     pub smt: bool,
+    /// All that are smaller than the big ones.
     pub little: BTreeSet<usize>,
     pub nohz_full: BTreeSet<usize>,
-}
-
-fn cpu_list(name: &str) -> Result<Vec<usize>> {
-    let path = format!("{}/sys/devices/system/cpu/{name}", *ROOT_PREFIX);
-    let list = std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-    scx_utils::read_cpulist(list.trim()).with_context(|| format!("cannot understand {path}"))
+    pub cores: Cores,
 }
 
 impl Machine {
     /// Reads sysfs, below `SCX_SYSFS_PREFIX` if that is set.
     pub fn detect() -> Result<Self> {
-        let possible_cpus = cpu_list("possible")?.last().map_or(1, |last| last + 1);
+        let possible_cpus =
+            cpu_list("devices/system/cpu/possible")?.last().map_or(1, |last| last + 1);
         ensure!(
             possible_cpus <= intf::limits_MAX_CPUS as usize,
             "this machine can have {possible_cpus} CPUs; boot with nr_cpus={} or fewer",
@@ -47,15 +46,19 @@ impl Machine {
         let topology = std::panic::catch_unwind(Topology::new)
             .unwrap_or_else(|_| Err(anyhow!("a file is missing")))
             .context("cannot read the CPU topology; check that all of /sys is mounted")?;
-        let cpus = topology.all_cpus.values();
-        let little = cpus.filter(|cpu| cpu.core_type == CoreType::Little);
+        // The file is empty, absent or "(null)" when there are none.
+        let nohz_full = cpu_list("devices/system/cpu/nohz_full").into_iter().flatten().collect();
+        let cores = Cores::detect(&topology, &nohz_full);
         Ok(Self {
             possible_cpus,
             domains: domains(&topology),
             smt: topology.smt_enabled,
-            little: little.map(|cpu| cpu.id).collect(),
-            // The file is empty, absent or "(null)" when there are none.
-            nohz_full: cpu_list("nohz_full").into_iter().flatten().collect(),
+            little: [Class::Medium, Class::Little]
+                .into_iter()
+                .flat_map(|class| cores.of(class))
+                .collect(),
+            nohz_full,
+            cores,
         })
     }
 }

@@ -27,6 +27,11 @@ fn a_value_out_of_range_is_a_usage_error_that_gives_the_range() {
         ("--metrics nowhere", "1 to 65535"),
         ("--preempt often", "auto, immediate, lazy, off"),
         ("--clock sundial", "auto, ktime"),
+        ("--power turbo", "auto, performance, save"),
+        ("--top 0", "0.01 to 86400"),
+        ("--compare 1", "2 to 86400"),
+        ("--waits --since 61", "1 to 60"),
+        ("--pid 1", "--waits"),
         ("--json", "--stats"),
         ("--stats 1 --monitor 1", "cannot be used with"),
     ];
@@ -34,6 +39,30 @@ fn a_value_out_of_range_is_a_usage_error_that_gives_the_range() {
         let (code, text) = scx_now(args, None);
         assert!(code == Some(2) && text.contains(hint), "{args}: {code:?} {text}");
     }
+}
+
+#[test]
+fn another_schedulers_flags_are_traced_to_their_source() {
+    let cases = [
+        ("--autopower", r#"SCX_FLAGS="""#),
+        ("-m performance", r#"SCX_FLAGS="--power performance""#),
+        ("--powersave", r#"SCX_FLAGS="--power save""#),
+    ];
+    for (args, fix) in cases {
+        let (code, text) = scx_now(args, None);
+        assert!(
+            code == Some(2) && text.contains("/etc/default/scx") && text.contains(fix),
+            "{text}"
+        );
+    }
+    assert!(!scx_now("--slice", None).1.contains("SCX_FLAGS"));
+}
+
+#[test]
+fn the_libbpf_options_are_only_in_the_long_help() {
+    assert!(!scx_now("-h", None).1.contains("--kconfig"));
+    assert!(scx_now("--help", None).1.contains("--kconfig"));
+    assert_eq!(scx_now("--relaxed-maps true", None).0, Some(0));
 }
 
 #[test]

@@ -2,69 +2,25 @@
 //! Shapes of machine that QEMU cannot make, as sysfs trees. scx_utils reads the prefix once for
 //! each process, so each test runs itself again with the prefix set.
 
-use std::fs;
-use std::path::Path;
+mod fixtures;
+
+use std::path::PathBuf;
 use std::process::Command;
 
+use fixtures::{AMD_RANK, Cpu, Tree, X3D_MODE, cpu};
+use scx_now::cores::Class::{self, Big, Little, Medium, Preferred};
 use scx_now::topology::Machine;
 
-#[derive(Clone, Copy)]
-struct Cpu {
-    id: usize,
-    node: usize,
-    l3: Option<usize>,
-    capacity: usize,
+fn prefix() -> Option<PathBuf> {
+    std::env::var_os("SCX_SYSFS_PREFIX").map(From::from)
 }
 
-fn cpu(id: usize, node: usize, l3: usize) -> Cpu {
-    Cpu { id, node, l3: Some(l3), capacity: 1024 }
-}
-
-fn list(ids: impl Iterator<Item = usize>) -> String {
-    ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",")
-}
-
-fn write_tree(root: &Path, possible: usize, cpus: &[Cpu], nodes: &[(usize, &str)]) {
-    let write = |name: String, value: String| {
-        let path = root.join("sys/devices/system").join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, value + "\n").unwrap();
-    };
-    write("cpu/possible".into(), format!("0-{}", possible - 1));
-    write("cpu/online".into(), list(cpus.iter().map(|cpu| cpu.id)));
-    write("cpu/nohz_full".into(), "(null)".into());
-    for (node, distances) in nodes {
-        write(format!("node/node{node}/distance"), distances.to_string());
-    }
-    for cpu in cpus {
-        let own = |name: &str, value: String| write(format!("cpu/cpu{}/{name}", cpu.id), value);
-        write(format!("node/node{}/cpu{}", cpu.node, cpu.id), String::new());
-        own("topology/core_id", cpu.id.to_string());
-        own("topology/physical_package_id", cpu.node.to_string());
-        own("topology/cluster_id", "0".into());
-        own("cpu_capacity", cpu.capacity.to_string());
-        own("cache/index2/shared_cpu_list", cpu.id.to_string());
-        if let Some(l3) = cpu.l3 {
-            own("cache/index3/id", l3.to_string());
-            own(
-                "cache/index3/shared_cpu_list",
-                list(cpus.iter().filter(|other| other.l3 == cpu.l3).map(|other| other.id)),
-            );
-        }
-    }
-}
-
-fn on_machine(
-    possible: usize,
-    cpus: &[Cpu],
-    nodes: &[(usize, &str)],
-    check: impl FnOnce(anyhow::Result<Machine>),
-) {
-    if std::env::var_os("SCX_SYSFS_PREFIX").is_some() {
+fn in_tree(tree: Tree, check: impl FnOnce(anyhow::Result<Machine>)) {
+    if prefix().is_some() {
         return check(Machine::detect());
     }
     let root = tempfile::tempdir().unwrap();
-    write_tree(root.path(), possible, cpus, nodes);
+    tree.write(root.path());
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap()])
         .env("SCX_SYSFS_PREFIX", root.path())
@@ -72,6 +28,19 @@ fn on_machine(
         .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
+}
+
+fn on_machine(
+    possible: usize,
+    cpus: &[Cpu],
+    nodes: &[(usize, &'static str)],
+    check: impl FnOnce(anyhow::Result<Machine>),
+) {
+    in_tree(Tree { possible, nodes: nodes.into(), ..Tree::of(cpus.to_vec()) }, check);
+}
+
+fn classes(machine: &Machine) -> Vec<Class> {
+    machine.cores.cpus.values().map(|cpu| cpu.class).collect()
 }
 
 fn members(machine: &Machine) -> Vec<Vec<usize>> {
@@ -108,11 +77,53 @@ fn near_domains_come_before_far_ones_across_a_node_without_cpus() {
 }
 
 #[test]
-fn little_cores_are_told_from_big_ones() {
-    let cpus =
-        [0, 1, 2, 3].map(|id| Cpu { capacity: if id < 2 { 400 } else { 1024 }, ..cpu(id, 0, 0) });
-    on_machine(4, &cpus, &[(0, "10")], |machine| {
-        assert_eq!(machine.unwrap().little, [0, 1].into());
+fn a_ranking_makes_no_core_little_and_is_followed() {
+    in_tree(fixtures::ryzen(), |machine| {
+        let (mut machine, root) = (machine.unwrap(), prefix().unwrap());
+        assert!(machine.little.is_empty());
+        assert_eq!(classes(&machine), [[Preferred; 4], [Big; 4]].concat());
+        // That is how an offline CPU reads.
+        fixtures::write_cpu(&root, 7, AMD_RANK, 0);
+        assert!(!machine.cores.refresh());
+        (0..4).for_each(|id| fixtures::write_cpu(&root, id, AMD_RANK, 100));
+        assert!(machine.cores.refresh());
+        assert_eq!(machine.cores.of(Preferred), [4, 5, 6, 7]);
+    });
+}
+
+#[test]
+fn the_x3d_mode_chooses_the_die() {
+    in_tree(fixtures::x3d(), |machine| {
+        let mut machine = machine.unwrap();
+        assert_eq!(classes(&machine), [[Big; 4], [Preferred; 4]].concat());
+        fixtures::write(&prefix().unwrap(), X3D_MODE, "frequency");
+        assert!(machine.cores.refresh());
+        assert_eq!(classes(&machine), [[Preferred; 4], [Big; 4]].concat());
+    });
+}
+
+#[test]
+fn e_cores_are_medium_whatever_their_clock() {
+    in_tree(fixtures::intel(), |machine| {
+        let machine = machine.unwrap();
+        assert_eq!(classes(&machine), [Big, Big, Big, Big, Medium, Medium]);
+        assert_eq!(machine.cores.packing(), [4, 6, 0, 1, 2, 3]);
+    });
+}
+
+#[test]
+fn three_sizes_are_told_apart() {
+    in_tree(fixtures::arm(), |machine| {
+        let machine = machine.unwrap();
+        assert_eq!(classes(&machine), [&[Little; 4][..], &[Medium; 3], &[Big]].concat());
+        assert!(machine.little.into_iter().eq(0..7));
+    });
+}
+
+#[test]
+fn an_offline_big_core_makes_no_other_one_big() {
+    in_tree(Tree::of(fixtures::arm().cpus.into_iter().take(7)), |machine| {
+        assert_eq!(classes(&machine.unwrap()), [&[Little; 4][..], &[Medium; 3]].concat());
     });
 }
 

@@ -14,7 +14,8 @@ use crate::results::{Outcome, Sample};
 use crate::workloads;
 
 /// What any workload is made of, besides its own module.
-const COMMON: [&str; 9] = [
+const COMMON: [&str; 10] = [
+    guest::KERNEL_OPTIONS,
     include_str!("cgroup.rs"),
     include_str!("moves.rs"),
     include_str!("sync.rs"),

@@ -18,6 +18,9 @@ use crate::task::LOCKSTEP;
 
 /// How long each CPU runs before the next has its turn, and so the resolution of counted time.
 const STRETCH_NS: u32 = 2048;
+/// Under emulation the kernel would distrust the TSC, and fall back to a slow clock. Its tests of
+/// its ciphers would run beside the first workloads.
+pub(crate) const KERNEL_OPTIONS: &str = "tsc=reliable cryptomgr.notests";
 const EXIT_MARK: &str = "guest exit: ";
 
 /// The second serial port carries the command's output; the first is the kernel's console.
@@ -300,10 +303,9 @@ impl Machine {
             .arg(kernel.quickest_image())
             .arg("-initrd")
             .arg(image.pack(kernel, command)?)
-            // Under emulation the kernel would distrust the TSC, and fall back to a slow clock.
             .args([
                 "-append",
-                &format!("console=ttyS0 quiet panic=-1 tsc=reliable {clock} {}", self.cmdline),
+                &format!("console=ttyS0 quiet panic=-1 {KERNEL_OPTIONS} {clock} {}", self.cmdline),
             ])
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .stdin(Stdio::null())

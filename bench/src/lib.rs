@@ -5,6 +5,7 @@
 pub mod cache;
 pub mod cgroup;
 pub mod contenders;
+pub mod demo;
 pub mod guest;
 pub mod heap;
 pub mod measure;

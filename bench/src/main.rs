@@ -14,7 +14,7 @@ use scx_now_bench::plan::Plan;
 use scx_now_bench::report::{self, rows};
 use scx_now_bench::results::{Mode, Results, VERSION};
 use scx_now_bench::runner::Runner;
-use scx_now_bench::{heap, scheduler, task, workloads};
+use scx_now_bench::{demo, heap, scheduler, task, workloads};
 
 fn workload_names() -> PossibleValuesParser {
     let modes = Mode::value_variants().iter();
@@ -68,11 +68,15 @@ struct Opts {
     #[arg(long, value_name = "DIR")]
     docs: Option<PathBuf>,
 
+    /// Measure nothing, and show scx_now at work in a guest
+    #[arg(long)]
+    demo: bool,
+
     /// Run one turn here; this is what the runner calls
     #[arg(long, hide = true)]
     measure: Option<String>,
 
-    /// Run one workload under whatever scheduler is attached; this is what the demo calls
+    /// Run one workload under whatever scheduler is attached
     #[arg(long, hide = true)]
     show: Option<String>,
 }
@@ -142,6 +146,9 @@ fn measure_all(opts: &Opts) -> Result<(Results, Result<()>)> {
 fn run(opts: &Opts) -> Result<()> {
     if let Some(turn) = &opts.measure {
         return measure::run(&serde_json::from_str(turn)?);
+    }
+    if opts.demo {
+        return demo::run(&opts.kernel);
     }
     if let Some(workload) = &opts.show {
         task::take_control()?;

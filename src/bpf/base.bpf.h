@@ -5,33 +5,56 @@
 #include <scx/common.bpf.h>
 #include <bpf_experimental.h>
 
+#include "balance.h"
 #include "intf.h"
-#include "preempt.h"
+#include "pick.h"
+#include "place.h"
+#include "tick.h"
+
+#define __cacheline_aligned __attribute__((aligned(64)))
+
+#define SCHED_BATCH 3
+#define SCHED_IDLE 5
+#define SCHED_EXT 7
+#define MAX_RT_PRIO 100
 
 /* Fixed before loading, so the verifier drops the code that a machine does not need. */
 const volatile u64 slice_ns = SLICE_NS;
 const volatile u64 watchdog_ns;
+const volatile u64 tick_ns;
 const volatile u32 preempt_mode;
 const volatile bool force_ktime;
 const volatile bool count_clock;
 const volatile bool force_heap;
 const volatile u32 nr_cpus = 1;
 const volatile u32 nr_domains = 1;
-const volatile bool has_remote_preemption;
+const volatile bool partial;
 const volatile bool has_smt;
-const volatile bool has_little;
+const volatile bool has_classes; /* of core, other than CORE_BIG and CORE_TICKLESS */
+const volatile struct sizes sizes;
 const volatile bool has_nohz_full;
 
-extern int CONFIG_HZ __kconfig __weak;
+/*
+ * What a walk of a queue may still spend. The verifier would follow a counter through each of its
+ * values, so it is changed out of the verifier's sight.
+ */
+struct budget {
+	u32 left;
+};
 
-static u64 tick_ns(void)
+__noinline bool spend(struct budget *budget __arg_nonnull)
 {
-	return 1000 * MSEC / (CONFIG_HZ ?: 250);
+	return budget->left && --budget->left;
 }
 
-static u64 full_credit_ns(void)
+static bool is_idle_task(const struct task_struct *p)
 {
-	return credit_for(slice_ns, 0);
+	return p->flags & PF_IDLE;
+}
+
+static struct rq *run_queue(s32 cpu)
+{
+	return bpf_per_cpu_ptr(&runqueues, cpu);
 }
 
 struct {
@@ -65,11 +88,7 @@ static bool clock_is_cached(void)
 	return !force_ktime && (rq->scx.flags & SCX_RQ_CLK_VALID);
 }
 
-/*
- * The only clock. It is cached on a wake-up to this CPU, before a sleep and at the tick, so those
- * read it and leave the reading in cpu_ctx.now for the rest. CPUs may disagree a little, which
- * time_delta() absorbs.
- */
+/* The only clock. CPUs may disagree a little, which time_delta() absorbs. */
 static u64 clock_now(void)
 {
 	if (count_clock) {
@@ -77,4 +96,20 @@ static u64 clock_now(void)
 		count_by(clock_reads, !clock_is_cached());
 	}
 	return force_ktime ? bpf_ktime_get_ns() : scx_bpf_now();
+}
+
+/*
+ * The time on @cpu, whose run queue we have locked. scx_bpf_now() can only answer from this CPU's
+ * cache, and that only until the kernel begins to pick. But the kernel has just put a reading there
+ * for the wake-up or the switch that we are part of, so this is what it would have said.
+ */
+static u64 clock_of(s32 cpu)
+{
+	struct rq *rq;
+
+	if (force_ktime || !bpf_core_field_exists(struct scx_rq, clock) || !(rq = run_queue(cpu)))
+		return clock_now();
+	if (count_clock)
+		count(clock_calls);
+	return rq->scx.clock;
 }

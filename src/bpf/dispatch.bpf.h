@@ -1,68 +1,130 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A CPU wants a task: the earliest deadline among its queues and the task that it has. */
+/* A CPU wants a task: the one that it has, one from its queue, or one from another CPU's. */
 #pragma once
 
+#include "review.bpf.h"
 #include "run.bpf.h"
-#include "sweep.bpf.h"
+#include "steal.bpf.h"
 
-static bool take(struct cpu_ctx *c, u64 queue)
+static void count_taken(struct task_struct *p)
 {
-	if (!scx_bpf_dsq_move_to_local(queue, 0))
-		return false;
-	if (queue == pinned_queue(c->id))
+	if (is_pinned(p))
 		count(dispatch_pinned);
-	else if (queue == shared_queue(c->place.domain))
-		count(dispatch_shared);
 	else
-		count(dispatch_stolen);
-	return true;
-}
-
-/* The queue of the @nth nearest other domain. */
-static u64 queue_abroad(const struct cpu_ctx *c, u32 nth)
-{
-	const struct domain_shape *shape = domain_shape(c->place.domain);
-
-	return shared_queue(shape ? shape->others[nth % MAX_DOMAINS] : 0);
-}
-
-/* Rather than go idle, take anything, from near before far. */
-static void take_any(struct cpu_ctx *c)
-{
-	u32 nth;
-
-	if (c->has_pinned) {
-		if (take(c, pinned_queue(c->id)))
-			return;
-		if (pinned_task_waits(c) && take(c, pinned_queue(c->id)))
-			return;
-	}
-	if (take(c, shared_queue(c->place.domain)) || nr_domains == 1)
-		return;
-	bpf_for(nth, 0, nr_domains - 1) {
-		if (take(c, queue_abroad(c, nth)))
-			return;
-	}
+		count(dispatch_shared);
 }
 
 /*
- * This is all the load balancing there is. A crowded domain falls behind in virtual time, so at
- * most once a tick, look at one other and serve it if it is behind by enough to pay for the move.
+ * A waiter's share is that of when it was queued, and its cgroup may have filled since. Returns
+ * whether it has lost so much that its place in the queue is wrong.
  */
-static void consider_abroad(struct choice *best, struct cpu_ctx *c, u64 scale_vt)
+__noinline bool has_lost_share(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			       u64 now)
 {
-	if (nr_domains == 1 || !c->look_abroad)
-		return;
-	c->look_abroad = false;
-	c->abroad = (c->abroad + 1) % (nr_domains - 1);
-	consider_queue(best, queue_abroad(c, c->abroad), c->id, scale_vt / 4);
+	u64 share = t->account.share;
+
+	if (!is_unsettled(t, now))
+		return false;
+	settle(t, c, true, now);
+	return t->account.share < share / 2;
+}
+
+/* Offer the first waiters to @pick, and move the one that it takes to the CPU. */
+__noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick __arg_nonnull,
+			     u64 now)
+{
+	struct budget offers = { BATCH }, repairs = { BATCH * BATCH };
+	struct task_struct *p;
+
+	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
+		struct task_ctx *t = task_ctx(p);
+		enum verdict verdict = VERDICT_TAKE;
+
+		if (t && is_throttled(p, t, now) && spend(&repairs)) {
+			scx_bpf_dsq_move_set_vtime(BPF_FOR_EACH_ITER, begin_parking(t, c, now));
+			scx_bpf_dsq_move_vtime(BPF_FOR_EACH_ITER, p, parked_queue_of(c), 0);
+			continue;
+		}
+		if (t && has_lost_share(t, c, now) && spend(&repairs)) {
+			requeue_task(BPF_FOR_EACH_ITER, p, t, c);
+			continue;
+		}
+		if (t)
+			verdict = pick_offer(pick, &t->account, p->scx.dsq_vtime);
+		if (verdict == VERDICT_TAKE) {
+			count_taken(p);
+			if (!scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL, 0))
+				continue;
+		}
+		if (verdict != VERDICT_SKIP)
+			return verdict;
+		if (!spend(&offers))
+			break;
+	}
+	return pick->prev_due ? VERDICT_KEEP : VERDICT_SKIP;
+}
+
+/* Choose among the CPU's own tasks. @prev is NULL if it cannot go on. Returns whether it is not it.
+ */
+__noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev, u32 yields,
+			 u64 now)
+{
+	const struct account *account = prev ? &prev->account : NULL;
+	enum verdict verdict;
+	struct pick pick;
+
+	pick_begin(&pick, level_of(c), account, yields);
+	verdict = scan(c, &pick, now);
+	if (verdict == VERDICT_SKIP && pick.skipped) {
+		/* None is due, so the nearest is. If those were all, the level has fallen behind.
+		 */
+		if (nr_runnable(c) <= BATCH)
+			WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), pick.least_vtime));
+		pick_begin(&pick, pick.least_vtime, account, yields);
+		verdict = scan(c, &pick, now);
+	}
+	if (verdict == VERDICT_SKIP && !prev)
+		return scx_bpf_dsq_move_to_local(queue_of(c), 0);
+	return verdict == VERDICT_TAKE;
+}
+
+/* What is done now and then, or on request. Returns whether that has brought a task to run. */
+static __always_inline bool do_errands(struct cpu_ctx *c, u64 now)
+{
+	u32 pull = c->steal.pull, asker, favourite;
+
+	c->steal.pull = 0;
+	if (c->frequency.ramping)
+		ramp_speed(c, now);
+	if (c->throttle.has_parked && !time_before(now, c->throttle.check_at))
+		release_parked(c, now);
+	else if (c->throttle.has_parked)
+		check_parked_at(c, c->throttle.check_at, now);
+	if (nr_runnable(c) > 1 && time_after(now, c->review.reviewed_at + tick_ns / 2))
+		review(c, now);
+	if (READ_ONCE(c->asked.favourite) &&
+	    (favourite = __sync_lock_test_and_set(&c->asked.favourite, 0)))
+		reconsider(c, favourite, true, now);
+	if (READ_ONCE(c->asked.steal) && (asker = __sync_lock_test_and_set(&c->asked.steal, 0)) &&
+	    steal_from(c, asker - 1, MOTIVE_ASKED))
+		return true;
+	return pull && steal_from(c, pull - 1, MOTIVE_BALANCE);
+}
+
+/* Is what this CPU would run by itself less pressing than a task under its share elsewhere? */
+static bool has_only_busy_tasks(const struct cpu_ctx *c, const struct task_ctx *prev)
+{
+	return nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.nr_prompt) &&
+	       (!prev || activity_of(c) >= ACTIVITY_BUSY);
 }
 
 /* With nobody waiting, should @prev go through enqueue() all the same? */
 static bool wants_fresh_start(struct task_struct *prev, struct task_ctx *t, struct cpu_ctx *c)
 {
 	/* The kernel stops the tick only for a task that is just starting to run. */
-	return (is_nohz_full(c) && !t->limited) || is_misfit(prev, t, c);
+	return nr_runnable(c) == 1 &&
+	       (can_be_endless(t, c) ||
+		(has_unequal_cpus() && better_idle_cpu(prev, c, false) >= 0));
 }
 
 /*
@@ -72,56 +134,46 @@ static bool wants_fresh_start(struct task_struct *prev, struct task_ctx *t, stru
 void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu);
-	u64 scale_vt;
 	struct task_ctx *t = NULL;
-	struct choice best = {};
-	bool stays = false, yielded;
+	bool runnable = prev && is_runnable(prev);
+	u32 yields = 0;
+	u64 now;
 
 	if (!c)
 		return;
 	if (has_nohz_full)
-		c->has_dispatched = true;
-	if (needs_alarm(c))
-		c->now = clock_now();
-	scale_vt = c->credit_ns;
-	yielded = c->yielded;
-	/* A task that is cut short for those that it feeds will go on feeding them. */
-	if (c->cut)
-		c->quiet_since = c->now;
-	c->cut = c->yielded = c->has_successor = false;
+		c->tickless.has_dispatched = true;
+	/* A task that has gone to sleep has just left its reading. */
+	if (!c->last_task)
+		c->clock = clock_of(cpu);
+	now = c->picked_at = c->clock;
 
-	if (prev && is_runnable(prev)) {
-		stays = true;
-		if ((t = task_ctx(prev))) {
-			charge(prev, t, c);
-			if (!t->slice_ns) {
-				count(slice_expiries);
-				c->top_share = top_share_after(c->top_share, t->share);
-			}
-			renew_if_spent(prev, t, c);
-			stays = !is_throttled(prev, t, c->now);
-			scale_vt = credit_vt(t, c);
+	if (runnable && (t = task_ctx(prev))) {
+		charge(prev, t, c, now);
+		yields = c->turn.yielded ? t->yields : 0;
+		c->turn.yielded = false;
+		if (!t->account.left_ns) {
+			count(slice_expiries);
+			renew(prev, t, c, false);
 		}
+		if (is_throttled(prev, t, now))
+			t = NULL;
 	}
-	sweep(c, scale_vt);
-
-	/* The usual case has only one place to look, and no need to compare. */
-	if (stays || (nr_domains > 1 && c->look_abroad) ||
-	    (c->has_pinned && shared_task_waits(c) && pinned_task_waits(c))) {
-		consider_own_queues(&best, c);
-		consider_abroad(&best, c, scale_vt);
-	}
-	if (stays && t && !yielded && best.found && time_before(t->deadline, best.deadline)) {
-		keep_running(prev, t, c);
-		return;
-	}
-	if (best.found && take(c, best.queue))
+	if (do_errands(c, now) || (has_only_busy_tasks(c, t) &&
+				   steal_within(c, c->place.domain, LIST_PROMPT, MOTIVE_PROMPT)))
 		return;
 
-	if (!stays)
-		take_any(c);
-	else if (!t)
-		scx_bpf_task_set_slice(prev, BURST_NS);
-	else if (!wants_fresh_start(prev, t, c))
-		keep_running(prev, t, c);
+	if (pick_own(c, t, yields, now)) {
+		/* A task that gives way takes the CPU back as soon as it may. */
+		if (t && yields) {
+			t->yields = 0;
+			t->fresh = true;
+		}
+	} else if (!t) {
+		if (nr_cpus > 1)
+			steal_any(c);
+	} else if (prev && is_runnable(prev) && !wants_fresh_start(prev, t, c)) {
+		scx_bpf_task_set_slice(prev, slice_of(t));
+		begin_turn(prev, t, c, now);
+	}
 }

@@ -10,11 +10,11 @@ void BPF_STRUCT_OPS(now_dump_cpu, struct scx_dump_ctx *dump, s32 cpu, bool idle)
 
 	if (!c || !(c->place.traits & CPU_KNOWN))
 		return;
-	scx_bpf_dump("now: domain=%u level=%llu rank=%u endless=%d pinned=%d shared=%d parked=%d\n",
-		     c->place.domain, c->level, c->rank, c->endless,
-		     scx_bpf_dsq_nr_queued(pinned_queue(cpu)),
-		     scx_bpf_dsq_nr_queued(shared_queue(c->place.domain)),
-		     scx_bpf_dsq_nr_queued(PARKED_QUEUE));
+	scx_bpf_dump(
+		"now: domain=%u level=%llu load=%llu runnable=%u activity=%u queued=%d parked=%d\n",
+		c->place.domain, level_of(c), c->shown.runq.load / UNIT, nr_runnable(c),
+		activity_of(c), scx_bpf_dsq_nr_queued(queue_of(c)),
+		scx_bpf_dsq_nr_queued(parked_queue_of(c)));
 }
 
 void BPF_STRUCT_OPS(now_dump_task, struct scx_dump_ctx *dump, struct task_struct *p)
@@ -22,9 +22,11 @@ void BPF_STRUCT_OPS(now_dump_task, struct scx_dump_ctx *dump, struct task_struct
 	struct task_ctx *t = task_ctx(p);
 	struct cpu_ctx *home;
 
-	if (!t || !(home = cpu_ctx(t->home)))
+	if (!t || !(home = cpu_ctx(t->cpu)))
 		return;
-	scx_bpf_dump("now: vtime=%+lld deadline=%+lld share=%llu rank=%u cgroup=%llu limited=%d\n",
-		     time_offset(t->vtime, home->level), time_offset(t->deadline, home->level),
-		     t->share >> SHARE_SHIFT, rank_of(t), t->group, t->limited);
+	scx_bpf_dump("now: vtime=%+lld request=%llu share=%llu life=%u priority=%u cgroup=%llu "
+		     "limited=%d\n",
+		     -lag_vt(&t->account, level_of(home)), t->account.request_ns,
+		     t->account.share / UNIT, t->life, t->account.priority, t->member.group,
+		     t->member.limited);
 }

@@ -1,220 +1,182 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A task wants a CPU: it gets an idle one, takes a busy one, or queues. */
+/* A task wants the CPU that it is on: it finds it free, takes it, or queues. */
 #pragma once
 
 #include "lifecycle.bpf.h"
+#include "locks.bpf.h"
+#include "select.bpf.h"
 #include "throttle.bpf.h"
-#include "victim.bpf.h"
+#include "turn.bpf.h"
 #include "waits.bpf.h"
 
-/* The bundled bpf_in_interrupt() misses that 7.3 moved the bits, and counts disabled softirqs. */
+/*
+ * A softirq inside a system call is no interrupt: over loopback it runs in the sender, which is a
+ * task that talks. The bundled bpf_in_hardirq() misses that 7.3 moved the bits.
+ */
 static bool in_interrupt(void)
 {
-	u32 hardirq = LINUX_KERNEL_VERSION >= KERNEL_VERSION(7, 3, 0) ? 0x0f000000 : 0x000f0000;
+	u32 count = get_preempt_count();
 
-	return get_preempt_count() & (hardirq | SOFTIRQ_OFFSET);
+	if (count & (LINUX_KERNEL_VERSION >= KERNEL_VERSION(7, 3, 0) ? 0x0f000000 : 0x000f0000))
+		return true;
+	return (count & SOFTIRQ_OFFSET) && !in_system_call(bpf_get_current_task_btf());
 }
 
-/* Can a wakee wait on @c, for a tick at most, and leave the lone tasks on nohz_full CPUs alone? */
-static bool spares_tickless(const struct cpu_ctx *c, const struct cpu_ctx *here)
+static enum cause cause_of_wakeup(const struct cpu_ctx *here)
 {
-	struct task_struct *current;
-
-	if (!has_nohz_full || is_nohz_full(c))
-		return false;
-	if (c != here)
-		return c->rank != RANK_ABSENT;
-	current = bpf_get_current_task_btf();
-	return is_idle_task(current) || is_runnable(current);
+	if (!here->turn.task || in_interrupt())
+		return CAUSE_INTERRUPT;
+	return here->waker.priority == PRIORITY_URGENT && !here->waker.wakeups ? CAUSE_URGENT_TASK
+									       : CAUSE_TASK;
 }
 
-/*
- * With no CPU idle, bring the wakee to the waker's CPU. The choice of a victim can then wait for
- * enqueue(), where the clock is cached, and no other run queue is locked just to join a shared
- * queue. Tasks with one allowed CPU skip this callback.
- */
-s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake_flags)
+/* Put @p on @c past the queue. Where it can, the kernel hands it back if it cannot run at once. */
+static void call(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 flags, u64 now)
 {
-	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev = cpu_ctx(prev_cpu);
-	bool near;
-
-	if (!here || !prev)
-		return prev_cpu;
-	here->wake_sync = wake_flags & SCX_WAKE_SYNC;
-	here->claimed_cpu = claim_idle_cpu(p, prev);
-	if (here->claimed_cpu >= 0)
-		return here->claimed_cpu;
-	near = here->rank != RANK_ABSENT && here->place.domain == prev->place.domain;
-	if ((near || (is_nohz_full(prev) && spares_tickless(here, here))) &&
-	    bpf_cpumask_test_cpu(here->id, p->cpus_ptr))
-		return here->id;
-	return prev_cpu;
+	enter(t, c, LIFE_CALLED, now);
+	show_activity(c, ACTIVITY_CALLED);
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, slice_of(t), flags | SCX_ENQ_IMMED);
 }
 
-/* Where it can, the kernel hands the task back if a real-time task gets to the CPU first. */
-static void run_on(struct task_struct *p, struct task_ctx *t, s32 cpu, u64 flags)
+/* Returns whether @p was called. If not, the next tick finds it due. */
+static bool preempt(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	t->sent = true;
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL_ON | cpu, t->slice_ns, flags | SCX_ENQ_IMMED);
-}
-
-/* Judge a wakee by its account and by who woke it, and give it a slice and a deadline. */
-static void size_up(struct wakee *w, struct task_struct *p, struct task_ctx *t,
-		    const struct cpu_ctx *c, const struct cpu_ctx *here, u64 slept_ns)
-{
-	/* A real-time waker is as good as an interrupt. Per-CPU kernel threads hold others up. */
-	bool percpu_kthread = (p->flags & PF_KTHREAD) && p->nr_cpus_allowed == 1;
-	bool waker_quiet = is_quiet(c->now, here->quiet_since);
-	u32 urgency = 0;
-
-	w->by_interrupt = here->rank == RANK_ABSENT || percpu_kthread || in_interrupt();
-	w->under_share = under_share(t->vtime, c->level);
-	w->batch = p->policy == SCHED_BATCH;
-	w->patient = t->burst_ns > SLICE_NS / 2;
-	/* Sockets claim a handoff for every message, so believe only the first. */
-	w->handoff = !w->by_interrupt && !waker_quiet && here->wake_sync && c == here && !c->cut;
-
-	t->reason = w->batch || t->background ? WAIT_POLICY : plain_reason(p, w->under_share);
-	if (t->reason != WAIT_POLICY && preempt_mode != MODE_OFF)
-		urgency = urgency_of(w->by_interrupt, waker_quiet, here->urgency);
-	t->urgency = w->under_share ? urgency : 0;
-
-	renew(p, t, c);
-	w->paced = urgency && is_overdrawn(t->vtime, c->level, c->credit_ns) &&
-		   tick_can_pace(t->burst_ns, slept_ns, c->tasks_per_cpu, tick_ns());
-	if (w->paced) {
-		t->deadline = c->level;
-		t->slice_ns = at_most(t->slice_ns, BURST_NS);
-	}
-	w->deadline = t->deadline;
-	w->rank = rank_of(t);
-}
-
-static void preempt(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
-		    struct cpu_ctx *victim, const struct victim *how)
-{
-	struct preempt_flags flags = { SCX_ENQ_PREEMPT, SCX_ENQ_PREEMPT_LAZY, SCX_KICK_PREEMPT,
-				       SCX_KICK_PREEMPT_LAZY };
-	struct preempt_plan plan =
-		preempt_plan(how->strength, how->runner.local, victim->endless, flags);
+	bool local = c->id == bpf_get_smp_processor_id();
+	enum strength strength = preempt_strength(preempt_mode, local, c->turn.background);
+	u64 flag = preempt_flag(strength, local, is_endless(c),
+				(struct preempt_flags){ SCX_ENQ_PREEMPT, SCX_ENQ_PREEMPT_LAZY });
 	struct counters *counters = my_counters();
 
 	if (counters) {
-		counters->preempt_immediate += how->strength == STRENGTH_IMMEDIATE;
-		counters->preempt_lazy += how->strength == STRENGTH_LAZY;
-		counters->preempt_remote += !how->runner.local;
-		counters->interrupts_saved += !plan.enq && !victim->endless;
-		counters->dispatch_preempt += plan.enq != 0;
+		counters->preempt_immediate += strength == STRENGTH_IMMEDIATE;
+		counters->preempt_lazy += strength == STRENGTH_LAZY;
+		counters->preempt_remote += !local;
+		counters->interrupts_saved += !local && flag != SCX_ENQ_PREEMPT;
+		counters->dispatch_preempt += flag != 0;
 	}
-	/* Keep the next wakee from picking the same victim. The victim's next tick undoes this. */
-	victim->rank = RANK_ABSENT;
-	victim->now = c->now;
+	if (flag)
+		call(p, t, c, flag, now);
+	return flag;
+}
 
-	if (plan.enq) {
-		move_home(t, victim, credit_vt(t, c) / 2);
-		run_on(p, t, victim->id, plan.enq);
-		/* Older kernels lose the flag if the insert moves the task. The kick comes after it. */
-		if (victim != c && !has_remote_preemption)
-			scx_bpf_kick_cpu(victim->id, SCX_KICK_PREEMPT);
-		return;
+/* A task that has just come to @c, and is in its load, asks for it. */
+__noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+		       struct cpu_ctx *c __arg_nonnull, enum cause cause, u64 now)
+{
+	enum activity activity = activity_of(c);
+	bool taken = c->turn.task && activity != ACTIVITY_CALLED;
+	bool away = !c->turn.task && is_away(c);
+	u64 delay_ns = taken && may_preempt(p, t) ? delay_for(t, c, cause, now) : NEVER_NS;
+
+	if (!c->turn.task && !away && nr_runnable(c) == 1) {
+		count(dispatch_idle);
+		call(p, t, c, 0, now);
+		return 0;
 	}
+	if (delay_ns)
+		count(preempt_none);
+	if (ends_now(c, delay_ns, now) && preempt(p, t, c, now))
+		return 0;
 	queue_task(p, t, c);
-	if (plan.kick)
-		scx_bpf_kick_cpu(victim->id, plan.kick);
-	else
-		victim->cut = true;
+	if (is_endless(c))
+		scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
+	else if (!taken && !away)
+		scx_bpf_kick_cpu(c->id, SCX_KICK_IDLE);
+	/* A CPU may have gone idle since select_cpu() looked, and not have seen this task. */
+	if (!is_pinned(p))
+		call_thief(p, c, away && t->prompt);
+	return 0;
+}
+
+/* Bring the account of a task that comes to @c from sleep, birth or another CPU up to date. */
+__noinline int arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+		      struct cpu_ctx *c __arg_nonnull, enum cause cause, u64 now)
+{
+	struct domain *d;
+
+	catch_up(c, now);
+	if (!nr_runnable(c) && (d = domain(c->place.domain)))
+		set_progress(c, READ_ONCE(d->progress));
+	enter(t, c, LIFE_QUEUED, now);
+	follow_group(p, t, c, now);
+	if (is_unsettled(t, now))
+		settle(t, c, true, now);
+	t->fresh = true;
+	if (cause || !t->account.left_ns)
+		renew(p, t, c, cause);
+	if (cause) {
+		account_wake(&t->account, level_of(c), may_preempt(p, t) ? cause : CAUSE_TASK);
+		t->since = now;
+		t->yields = t->waker.wakeups = t->waker.quiet_ns = 0;
+		note_wakeup(t);
+	}
+	note_reason(p, t, c);
+	return 0;
 }
 
 /*
- * A pinned wakee with nobody else waiting would come out of the queue the moment its waker
- * sleeps. Lining it up on the CPU saves the queue and the whole of dispatch(). Should the waker
- * stay, the wakee follows at the tick, so it must be under its share.
+ * The waker is about to leave @c to @p. Partners share a quantum before the CPU picks again, which
+ * saves the queue and dispatch() on most of their switches. If the waker stays, the tick ends its
+ * turn.
  */
-static bool is_next_anyway(struct task_struct *p, const struct wakee *w, struct cpu_ctx *c)
+static void hand_off(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	return is_pinned(p) && !c->has_successor && !c->endless && c->rank != RANK_ABSENT &&
-	       !is_quiet(c->now, c->quiet_since) && w->under_share && !pinned_task_waits(c) &&
-	       !shared_task_waits(c);
-}
-
-/* The wakee takes no CPU. If it is under its share, or paced, it gets its turn at the next tick. */
-static void wait_for_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
-			  const struct wakee *w)
-{
-	bool soon = t->reason != WAIT_POLICY && preempt_mode != MODE_OFF;
-
-	count(preempt_none);
-	if (soon && is_next_anyway(p, w, c)) {
-		count(dispatch_next);
-		c->has_successor = true;
-		scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, t->slice_ns, 0);
+	count(dispatch_next);
+	if (time_after(now, c->picked_at + QUANTUM_NS) || !may_preempt(p, t)) {
+		queue_task(p, t, c);
 		return;
 	}
+	enter(t, c, LIFE_CALLED, now);
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, slice_of(t), 0);
+}
+
+/* The waker's side of a wake-up, once the wakee has been judged. */
+static void finish_wakeup(struct task_struct *p, struct cpu_ctx *here, const struct cpu_ctx *c,
+			  enum cause cause, bool parked)
+{
+	struct waker *waker = &here->waker;
+	struct cpu_ctx *claimed = waker->claim.cpu < 0 ? NULL : cpu_ctx(waker->claim.cpu);
+
+	/* Only going idle again puts a CPU back among the idle ones. */
+	if (claimed && waker->claim.idle && (claimed != c || parked))
+		scx_bpf_kick_cpu(claimed->id, SCX_KICK_IDLE);
+	else if (claimed)
+		release_victim(claimed);
+	waker->claim.cpu = -1;
+	if (cause != CAUSE_INTERRUPT) {
+		WRITE_ONCE(waker->quiet_since, c->clock);
+		waker->partner = p->pid;
+		waker->wakeups++;
+		if (waker->priority == PRIORITY_LOAN)
+			end_loan(here);
+	}
+}
+
+/* The task has lost @c, which is about to run another or to go idle. */
+static void put_back(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 enq_flags)
+{
+	bool away = (enq_flags & SCX_ENQ_REENQ) || c->steal.displaced;
+	bool brief = activity_of(c) == ACTIVITY_CALLED && c->shown.request_ns < QUANTUM_NS;
+
+	enter(t, c, LIFE_QUEUED, c->clock);
+	if (!t->account.left_ns)
+		renew(p, t, c, false);
 	queue_task(p, t, c);
-	if (soon && (w->under_share || w->paced))
-		c->cut = true;
+	/* A task that is interrupted for a moment keeps its cache. */
+	if (!is_pinned(p) && !brief)
+		call_thief(p, c, away && t->prompt);
 }
 
-static void wake(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *here)
+/* @p is alone on @c. Send it to a better CPU if one is idle, and return whether there was one. */
+static bool move_up(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
 {
-	u64 now = clock_now(), slept_ns = time_delta(now, t->waiting_since);
-	bool throttled = is_throttled(p, t, now);
-	bool idle = here->claimed_cpu == c->id ||
-		    (!throttled && is_pinned(p) && claim_idle_cpu(p, c) >= 0);
-	struct search s = { .now = now, .this_cpu = here->id };
-	struct cpu_ctx *victim;
+	struct cpu_ctx *better;
 
-	if (t->newborn)
-		inherit(t, here, now);
-	c->now = t->waiting_since = now;
-	t->woken = !t->newborn;
-	if (idle && !throttled)
-		credit_idle(t, c);
-	else
-		credit_absence(t, c);
-	size_up(&s.wakee, p, t, c, here, slept_ns);
-
-	if (throttled) {
-		park_task(p, t, c, now);
-	} else if (idle) {
-		count(dispatch_idle);
-		run_on(p, t, c->id, 0);
-	} else {
-		s.spare_tickless = spares_tickless(c, here);
-		find_victim(&s, p, c);
-		if (s.best.cpu >= 0 && (victim = cpu_ctx(s.best.cpu)))
-			preempt(p, t, c, victim, &s.best);
-		else
-			wait_for_turn(p, t, c, &s.wakee);
-	}
-
-	t->burst_ns = t->quiet_ns = 0;
-	t->newborn = false;
-	here->claimed_cpu = -1;
-	here->wake_sync = false;
-	if (!s.wakee.by_interrupt) {
-		here->quiet_since = now;
-		here->urgency = 0;
-	}
-}
-
-/* The task was preempted, used up its slice, or had its affinity, weight or group changed. */
-static void requeue(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 enq_flags)
-{
-	t->sent = false;
-	move_home(t, c, 0);
-	renew_if_spent(p, t, c);
-	if (t->limited) {
-		u64 now = clock_now();
-
-		if (is_throttled(p, t, now)) {
-			park_task(p, t, c, now);
-			return;
-		}
-	}
-	/* With SCX_ENQ_LAST this CPU is about to go idle, and only a kick brings it back. */
-	if (!queue_task(p, t, c) && (enq_flags & SCX_ENQ_LAST))
-		scx_bpf_kick_cpu(c->id, SCX_KICK_IDLE);
+	if (!has_unequal_cpus() || !(better = cpu_ctx(better_idle_cpu(p, c, true))))
+		return false;
+	enter(t, better, LIFE_CALLED, c->clock);
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL_ON | better->id, slice_of(t), 0);
+	return true;
 }
 
 void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
@@ -222,24 +184,57 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 	struct cpu_ctx *c = cpu_ctx(scx_bpf_task_cpu(p)),
 		       *here = cpu_ctx(bpf_get_smp_processor_id());
 	struct task_ctx *t = task_ctx(p);
+	enum cause cause = CAUSE_NONE;
+	bool arrives, parked;
+	u64 now;
 
 	if (!c || !here) {
 		count(degraded);
 		scx_bpf_dsq_insert(p, SCX_DSQ_GLOBAL, slice_ns, 0);
-	} else if (!t) {
-		count(degraded);
-		here->claimed_cpu = -1;
-		scx_bpf_dsq_insert_vtime(p, queue_for(p, c), BURST_NS, c->level + BURST_NS, 0);
-		if (!announce(p, c))
-			scx_bpf_kick_cpu(c->id, SCX_KICK_IDLE);
-	} else if ((enq_flags & SCX_ENQ_WAKEUP) || t->newborn) {
-		wake(p, t, c, here);
-	} else {
-		requeue(p, t, c, enq_flags);
+		return;
 	}
+	if (!t) {
+		count(degraded);
+		scx_bpf_dsq_insert_vtime(p, queue_of(c), SHORT_SLICE_NS, level_of(c) + SLICE_NS, 0);
+		finish_wakeup(p, here, c, CAUSE_INTERRUPT, false);
+		scx_bpf_kick_cpu(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
+		return;
+	}
+
+	arrives = t->cpu != c->id || (t->life != LIFE_STOPPED && !(enq_flags & SCX_ENQ_REENQ));
+	if (arrives)
+		c->clock = clock_of(c->id);
+	now = c->clock;
+	if ((enq_flags & SCX_ENQ_WAKEUP) || t->life == LIFE_NEW) {
+		cause = cause_of_wakeup(here);
+		t->trace.woken = t->life != LIFE_NEW;
+		if (t->life == LIFE_NEW || (t->waker.heir && is_heir_exiting(t)))
+			inherit(t, p->pid, here, now);
+	}
+	if (arrives)
+		arrive(p, t, c, cause, now);
+	/* It may have lost its pid, without which it could not be rescued. */
+	if (p->exit_state)
+		account_forgive(&t->account, level_of(c));
+
+	parked = is_throttled(p, t, now);
+	if (parked) {
+		park_task(p, t, c, now);
+	} else if (cause && cause != CAUSE_INTERRUPT && c == here && is_about_to_sleep(&c->waker)) {
+		hand_off(p, t, c, now);
+	} else if (arrives) {
+		contend(p, t, c, cause, now);
+	} else if (!(enq_flags & SCX_ENQ_LAST) || !move_up(p, t, c)) {
+		put_back(p, t, c, enq_flags);
+	}
+	if (cause)
+		finish_wakeup(p, here, c, cause, parked);
+	/* This CPU is about to go idle, and only a kick brings it back. */
+	if ((enq_flags & SCX_ENQ_LAST) || (here == c && is_endless(c)))
+		scx_bpf_kick_cpu(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
 }
 
-/* A real-time task took the CPU. Only on kernels that lack SCX_ENQ_IMMED; see run_on(). */
+/* A real-time task took the CPU. Only on kernels that lack SCX_ENQ_IMMED; see call(). */
 void BPF_STRUCT_OPS(now_cpu_release, s32 cpu, struct scx_cpu_release_args *args)
 {
 	scx_bpf_reenqueue_local();

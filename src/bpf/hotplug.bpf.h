@@ -4,15 +4,13 @@
 
 #include "queue.bpf.h"
 
-/* Hand back the tasks that belong to @cpu. The kernel finds them a new one once they run. */
+/* Hand back the tasks in @queue. The kernel finds them a new CPU once they run. */
 static void drain(u64 queue, s32 cpu)
 {
 	struct task_struct *p;
 
-	bpf_for_each(scx_dsq, p, queue, 0) {
-		if (scx_bpf_task_cpu(p) == cpu)
-			scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL_ON | cpu, 0);
-	}
+	bpf_for_each(scx_dsq, p, queue, 0)
+		scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL_ON | cpu, 0);
 }
 
 void BPF_STRUCT_OPS(now_cpu_offline, s32 cpu)
@@ -22,10 +20,8 @@ void BPF_STRUCT_OPS(now_cpu_offline, s32 cpu)
 	if (!c)
 		return;
 	c->offline = true;
-	drain(pinned_queue(cpu), cpu);
-	drain(shared_queue(c->place.domain), cpu);
-	drain(PARKED_QUEUE, cpu);
-	c->has_pinned = false;
+	drain(queue_of(c), cpu);
+	drain(parked_queue_of(c), cpu);
 }
 
 void BPF_STRUCT_OPS(now_cpu_online, s32 cpu)

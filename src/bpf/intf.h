@@ -19,7 +19,9 @@ enum limits {
 	MAX_GROUPS = 16384,
 	MAX_GROUP_DEPTH = 32,
 	WAIT_BUCKETS = 184,
-	WAIT_SLOTS = 4096,
+	/* For a cgroup, two buckets make one. */
+	CGROUP_WAIT_BUCKETS = WAIT_BUCKETS / 2,
+	WAIT_SLOTS = 8192,
 	/* Longer waits are recorded with their reason. Audio starts to crackle about here. */
 	LONG_WAIT_US = 2000,
 	RECENT_WAIT_SECS = 60,
@@ -28,15 +30,17 @@ enum limits {
 
 enum cpu_traits {
 	CPU_KNOWN = 1 << 0, /* online when the loader looked */
-	CPU_LITTLE = 1 << 1,
-	CPU_NOHZ_FULL = 1 << 2,
+	CPU_NOHZ_FULL = 1 << 1,
 };
 
-/* Where a CPU sits. Written by the loader before attaching. */
+/* Where a CPU sits. Written by the loader before attaching; only @core changes later. */
 struct cpu_place {
 	u32 domain;
 	u32 member; /* its number within the domain */
 	u32 traits;
+	u32 core;     /* enum core, in place.h */
+	u32 sibling;  /* another thread of its core, or itself */
+	u32 capacity; /* as the kernel has it, which may be 1024 for a little core too */
 };
 
 /* The CPUs that share a last-level cache. Written by the loader before attaching. */
@@ -56,6 +60,7 @@ struct counters {
 	u64 dispatch_shared;
 	u64 dispatch_pinned;
 	u64 dispatch_stolen;
+	u64 steals;
 	u64 preempt_immediate;
 	u64 preempt_lazy;
 	u64 preempt_none;
@@ -66,12 +71,14 @@ struct counters {
 	u64 heap_hits;
 	u64 heap_misses;
 	u64 rescues;
+	u64 loans;
 	u64 throttles;
 	u64 throttled_ns;
 	u64 quota_overruns;
 	u64 cgroups_added;
 	u64 cgroups_removed;
 	u64 cgroups_untracked;
+	u64 cgroups_unlisted;
 	u64 degraded;
 	u64 waits_lost;
 	u64 speed_requests;
@@ -89,25 +96,49 @@ enum wait_reason {
 	WAIT_REALTIME,
 	WAIT_POLICY,
 	WAIT_BUSY,
+	NR_WAIT_REASONS,
 };
 
 struct task_name {
+	u64 cgroup_id;
 	u32 pid;
+	u32 padding;
 	char comm[NAME_LEN];
 };
 
 struct long_wait {
 	u64 wait_ns;
 	u64 ended_at;
-	u64 cgroup_id;
+	/* In the span before the wait, the task ran for so long, of which so much was not its due.
+	 */
+	u64 span_ns;
+	u64 ran_ns;
+	u64 debt_ns;
 	u32 cpu;
-	u32 reason;
+	u16 reason;
+	u16 woken;
 	struct task_name task;
 	struct task_name behind;
 };
 
+/* One task's long waits. Slots with an odd number are for the ordinary turns of busy tasks. */
 struct wait_slot {
 	struct bpf_spin_lock lock;
-	u32 padding;
-	struct long_wait wait;
+	u32 second; /* of the latest */
+	struct long_wait longest;
+	struct long_wait latest;      /* the longest in that second */
+	u16 counts[RECENT_WAIT_SECS]; /* by second, in a ring */
+};
+
+/* What the tasks in a cgroup and below it have had, since the scheduler attached. */
+struct cgroup_totals {
+	u64 parent;
+	u64 level;
+	u64 own_reports; /* by tasks that are in this very cgroup */
+	u64 ran_ns;
+	u64 weight_us; /* each task's weight, times how long it was active */
+	u64 throttles;
+	u64 wake_wait_ns;
+	u64 waited_ns[NR_WAIT_REASONS]; /* after a wake-up or not */
+	u64 waits[CGROUP_WAIT_BUCKETS];
 };

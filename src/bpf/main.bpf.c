@@ -2,40 +2,31 @@
 /*
  * scx_now: a task that uses less than its share runs now.
  *
- * Shares and latency are kept apart. Virtual time decides how much each task gets, and nothing
- * else does. Preemption decides only when, and is open only to tasks that are under their share,
- * so it can be generous. Since no wakee waits for a slice to end, slices can be long.
+ * Each CPU runs the eligible task with the earliest virtual deadline, as EEVDF does. But a sleeper
+ * keeps credit, so it is eligible when it wakes, and takes a CPU from a busy task anywhere in its
+ * cache. One that is not eligible yet gets its CPU at the moment when it is. Since nobody waits for
+ * a slice to end, slices can be long. docs/design.md has the whole policy, and a worked example.
  *
- * Take one CPU, two hogs, and a task that works 2 ms in every 16. Its share is a third, and it
- * uses an eighth, so the CPU's level runs ahead of its vtime and it holds the full credit of 30 ms.
- * Its timer fires: it is under its share and was woken by an interrupt, so it is urgent and takes
- * the CPU. It is charged 2 ms and sleeps, and the hog goes on with its 20 ms slice. Were it to work
- * 10 ms in every 16, the credit would be gone in a few frames, and it would queue like a hog.
- *
- * The method has weaknesses. The cgroup tree is flattened into one share for each task, so a share
- * that a group cannot use for want of CPUs goes to everyone, and not first to its siblings. Slices
- * end only at a tick. And a task woken in the middle of a conversation waits for the waker to
- * sleep, or for the tick, however light it is.
+ * The method has weaknesses. The cgroup tree is flattened into one share for each task, which lags
+ * behind a change by some tens of milliseconds. Turns between equals end only at a tick. And a task
+ * woken in the middle of a conversation may wait for a tick, however light it is.
  *
  * The decisions are pure functions in include/, where they are tested natively. The files here
- * read state, ask those functions, and act. In reading order:
+ * gather state, ask those functions, and act. In reading order:
  *
- *   base       settings, counters, the clock
- *   cpu        the state of each CPU and each cache domain
- *   group      the cgroup tree
- *   controls   how cgroups and their settings become known
- *   task       a task's account
- *   lifecycle  how that account is opened and closed
- *   idle       finding an idle CPU
- *   victim     finding a CPU to take
- *   queue      where tasks wait
- *   enqueue    a task wants a CPU
- *   dispatch   a CPU wants a task
- *   run        a task runs, meets the tick, and stops
- *   throttle   holding tasks back for cpu.max
- *   tickless   nohz_full CPUs
- *   sweep      rescuing the starved
- *   waits, frequency, hotplug, dump
+ *   base, cpu         settings, the clock, and the state of each CPU and cache
+ *   group, hierarchy  the cgroup tree, and which group a task is in
+ *   task, lifecycle   a task's life, and how its account is opened and closed
+ *   cores, power      the classes of CPU, and keeping light load on few of them
+ *   idle, victim      finding an idle CPU, or one to take
+ *   queue, turn       where tasks wait, and when one ends the runner's turn
+ *   select, enqueue   a task wants a CPU
+ *   dispatch, steal   a CPU wants a task
+ *   run               a task runs, meets the tick, and stops
+ *   throttle, locks   holding tasks back for cpu.max, and lending turns to lock holders
+ *   review            tasks that have waited long
+ *   waits, ledger     who waited and why, by task and by cgroup
+ *   alarm, tickless, frequency, hotplug, arch, dump
  */
 #include "dispatch.bpf.h"
 #include "dump.bpf.h"
@@ -58,16 +49,14 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(now_init)
 	u32 i;
 
 	bpf_for(i, 0, nr_cpus) {
-		if (cpu_init(i, now))
-			return -ENOENT;
-	}
-	bpf_for(i, 0, nr_domains) {
-		struct domain *d = domain(i);
+		struct cpu_ctx *c = cpu_ctx(i);
 
-		if (d)
-			d->swept_at = now;
+		if (!c || cpu_init(i, now))
+			return -ENOENT;
+		if (c->place.traits & CPU_KNOWN)
+			rest_speed(c);
 	}
-	return queues_init() ?: idle_init() ?: throttle_init() ?: tickless_init();
+	return queues_init() ?: idle_init() ?: alarms_init() ?: locks_init();
 }
 
 void BPF_STRUCT_OPS(now_exit, struct scx_exit_info *info)
@@ -92,16 +81,13 @@ SCX_OPS_DEFINE(now_ops,
 	       .yield			= (void *)now_yield,
 	       .stopping		= (void *)now_stopping,
 	       .disable			= (void *)now_disable,
+	       .exit_task		= (void *)now_exit_task,
 	       .update_idle		= (void *)now_update_idle,
 	       .cpu_release		= (void *)now_cpu_release,
 	       .cpu_online		= (void *)now_cpu_online,
 	       .cpu_offline		= (void *)now_cpu_offline,
 	       .cgroup_init		= (void *)now_cgroup_init,
 	       .cgroup_exit		= (void *)now_cgroup_exit,
-	       .cgroup_move		= (void *)now_cgroup_move,
-	       .cgroup_set_weight	= (void *)now_cgroup_set_weight,
-	       .cgroup_set_idle		= (void *)now_cgroup_set_idle,
-	       .cgroup_set_bandwidth	= (void *)now_cgroup_set_bandwidth,
 	       .dump_cpu		= (void *)now_dump_cpu,
 	       .dump_task		= (void *)now_dump_task,
 	       .init			= (void *)now_init,

@@ -6,116 +6,101 @@
 #pragma once
 
 #include "frequency.bpf.h"
-#include "lifecycle.bpf.h"
+#include "locks.bpf.h"
+#include "steal.bpf.h"
 #include "tickless.bpf.h"
-#include "victim.bpf.h"
+#include "turn.bpf.h"
 #include "waits.bpf.h"
 
-/* How many waiters a tick checks for an idle CPU that has missed them. */
-#define TICK_CHECKS 4
-
-static void show_to_wakers(struct cpu_ctx *c, const struct task_ctx *t)
+/* @p has been chosen. If it had the CPU already, neither stopping() nor running() is called. */
+__noinline int begin_turn(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+			  struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	c->deadline = t->deadline;
-	c->rank = rank_of(t);
-}
+	enum activity activity;
 
-static void take_turn(struct task_ctx *t, struct cpu_ctx *c)
-{
-	c->level = level_after_pick(c->level, t->vtime, t->deadline);
-	c->urgency = t->urgency;
-	show_to_wakers(c, t);
-}
-
-/* dispatch() leaves @p its CPU, and neither stopping() nor running() will be called. */
-static void keep_running(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c)
-{
-	take_turn(t, c);
-	c->endless = false;
-	scx_bpf_task_set_slice(p, t->slice_ns);
-	set_alarm(t, c);
+	if (activity_of(c) >= ACTIVITY_BUSY || c->turn.exact)
+		clear_alarm(c, ALARM_TURN);
+	/* A task that has the CPU to itself owes nobody anything. */
+	if (nr_runnable(c) == 1)
+		WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), t->account.vtime));
+	c->turn = (struct turn){ (u64)p, now, now, .background = is_background(p, t) };
+	c->waker.priority = t->account.priority;
+	t->fresh = false;
+	show_turn(t, c);
+	activity = activity_for(t, c, now);
+	show_activity(c, activity);
+	if (activity == ACTIVITY_BUSY && nr_runnable(c) > 1)
+		ends_now(c, at_least(shortest_delay(c, now), QUANTUM_NS), now);
+	c->turn.exact = needs_exact_end(t->account.share, c->shown.runq.load, nr_runnable(c));
+	if (c->turn.exact)
+		set_alarm(c, ALARM_TURN, slice_of(t), now);
+	if (needs_alarm(c))
+		set_alarm(c, ALARM_TURN, tick_ns, now);
+	return 0;
 }
 
 /*
  * One reading serves both ends of a switch, unless the CPU was idle or in another class in between.
- * The reading that sent a task straight here serves too, unless a wake-up has to be timed from it.
+ * The reading that called a task here serves too, unless a wake-up has to be timed from it.
  */
 static bool needs_new_reading(const struct task_ctx *t, const struct cpu_ctx *c,
 			      const struct task_struct *prev)
 {
-	if (t->sent && (c->stopped_task == (u64)prev || is_idle_task(prev)))
-		return t->woken;
-	return c->stopped_task != (u64)prev;
+	if (t->life == LIFE_CALLED && t->since == c->clock)
+		return t->trace.woken;
+	return c->last_task != (u64)prev && !is_idle_task(prev);
 }
 
 void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 {
 	struct cpu_ctx *c = cpu_ctx(scx_bpf_task_cpu(p));
+	struct task_struct *prev = bpf_get_current_task_btf();
 	struct task_ctx *t = task_ctx(p);
-	struct task_struct *prev;
+	u64 now;
 
 	if (!c)
 		return;
 	if (!t) {
-		c->level =
-			time_later(c->level, time_earlier(p->scx.dsq_vtime, c->level + BURST_NS));
+		WRITE_ONCE(c->shown.runq.level,
+			   level_of(c) + to_vt(SHORT_SLICE_NS, c->shown.runq.load + NICE_0_SHARE));
 		return;
 	}
-	prev = bpf_get_current_task_btf();
 	if (needs_new_reading(t, c, prev))
-		c->now = clock_now();
-	if (c->stopped_task != (u64)prev)
-		note_return(c, prev);
-	c->stopped_task = 0;
-	c->has_successor = t->sent = false;
-	end_wait(p, t, c);
+		c->clock = clock_now();
+	now = c->clock;
+	if (c->last_task != (u64)prev)
+		note_return(c, prev, now);
+	c->last_task = 0;
+	c->steal.looked_again = false;
+	end_wait(p, t, c, now);
+	if (c->frequency.resting)
+		resume_speed(c, now);
 
-	if (t->ran_on != c->id) {
-		count_by(migrations, t->ran_on >= 0);
-		t->ran_on = c->id;
-	}
-	t->home = c->id;
-	take_turn(t, c);
-	settle(p, t, c);
-	c->quiet_since = c->now - t->quiet_ns;
-
-	if (t->background)
-		offer_as_victim(c);
+	enter(t, c, LIFE_RUNNING, now);
+	follow_group(p, t, c, now);
+	WRITE_ONCE(c->waker.quiet_since, now - t->waker.quiet_ns);
+	c->waker.partner = t->waker.partner;
+	c->waker.hands_off = t->waker.hands_off;
+	c->waker.wakeups = t->waker.wakeups;
+	begin_turn(p, t, c, now);
 	if (is_nohz_full(c))
 		start_tickless(p, t, c);
 	/* Having been on a CPU is all that the watchdog asks. */
-	if (t->overrun) {
-		t->overrun = false;
-		t->slice_ns = 0;
+	if (t->throttle.overrun) {
+		t->throttle.overrun = false;
+		account_end_turn(&t->account);
 		scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
 	}
 }
 
-static void mind_waiters(struct cpu_ctx *c)
+static bool turn_is_over(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	const struct domain_shape *shape = domain_shape(c->place.domain);
-	u64 queue = shared_queue(c->place.domain);
-	u32 shared = scx_bpf_dsq_nr_queued(queue), checks = 0;
-	u32 pinned = c->has_pinned ? scx_bpf_dsq_nr_queued(pinned_queue(c->id)) : 0;
-	struct task_struct *p;
-
-	set_crowd(c, 1 + pinned + shared / at_least(shape ? shape->nr_cpus : 1, 1));
-	if (!shared)
-		return;
-	bpf_for_each(scx_dsq, p, queue, 0) {
-		if (wake_idle_cpu(p, c) || ++checks >= TICK_CHECKS)
-			break;
-	}
-}
-
-static bool turn_is_over(struct task_struct *p, const struct task_ctx *t, struct cpu_ctx *c)
-{
-	if (has_nohz_full && c->endless)
-		return c->cut || t->limited || has_long_waiter(c);
-	/* A turn that has just begun lasts to the next tick, which halves a feeder's switches. */
-	if (c->cut && time_after(c->now, c->stopped_at + tick_ns() / 2))
+	if (is_endless(c))
+		return nr_runnable(c) > 1 || t->member.limited;
+	if (!t->account.left_ns || is_throttled(p, t, now) ||
+	    scx_bpf_dsq_nr_queued(SCX_DSQ_LOCAL_ON | c->id) > 0)
 		return true;
-	return !t->slice_ns || c->has_successor || is_throttled(p, t, c->now);
+	return nr_runnable(c) > 1 && ends_now(c, shortest_delay(c, now), now);
 }
 
 /* With the tick off, another CPU calls this on our behalf once a second. */
@@ -123,86 +108,120 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 {
 	struct cpu_ctx *c = cpu_ctx(scx_bpf_task_cpu(p));
 	struct task_ctx *t = task_ctx(p);
+	struct domain *d;
+	bool pulls;
+	u64 now;
 
-	if (!c || !t)
+	if (!c || !t || t->life != LIFE_RUNNING)
 		return;
-	c->now = clock_now();
-	c->look_abroad = true;
-	charge(p, t, c);
-	settle(p, t, c);
-	join_load(t);
-	update_speed(c);
-	note_tick(c, p);
-	mind_waiters(c);
+	now = c->clock = clock_now();
+	charge(p, t, c, now);
+	if (t->member.group != ROOT_GROUP && time_after(now, t->member.settled_at + SETTLE_NS / 2))
+		settle(t, c, true, now);
+	update_speed(c, now);
+	ramp_speed(c, now);
+	note_tick(c, p, now);
+	keep_ledger(p, t, now);
 
-	show_to_wakers(c, t);
-	if (c->rank != RANK_URGENT)
-		offer_as_victim(c);
+	show_turn(t, c);
+	c->turn.background = is_background(p, t);
+	if (activity_of(c) == ACTIVITY_BRIEF || activity_of(c) == ACTIVITY_BUSY)
+		show_activity(c, activity_for(t, c, now));
+	/* A waker that gave up on its wakee has left its claim. */
+	release_victim(c);
 
-	if (turn_is_over(p, t, c))
+	if (nr_cpus > 1 && nr_runnable(c) > 1) {
+		call_thieves(c);
+		if ((d = domain(c->place.domain)))
+			WRITE_ONCE(d->progress, standing_of(c).progress);
+	}
+	pulls = nr_cpus > 1 && !t->account.priority && !is_endless(c) && wants_to_balance(c);
+	if (turn_is_over(p, t, c, now) || pulls)
 		scx_bpf_task_set_slice(p, 0);
 }
 
-/* Let any waiter go first, whatever its deadline. The yielder gains nothing by it. */
 bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 {
 	struct cpu_ctx *c = cpu_ctx(scx_bpf_task_cpu(from));
 	struct task_ctx *t = task_ctx(from);
 
+	/* Read back, the address is a number to the verifier. */
+	if (to && c) {
+		c->turn.yielded_to = (u64)to;
+		return ask_for_loan(READ_ONCE(c->turn.yielded_to), slice_ns);
+	}
 	if (c && t) {
-		c->now = clock_now();
-		c->yielded = true;
-		t->slice_ns = 0;
+		c->turn.yielded = true;
+		t->yields++;
+		account_end_turn(&t->account);
 	}
 	scx_bpf_task_set_slice(from, 0);
-	/* We cannot promise that @to is next. */
 	return false;
+}
+
+/* Take the runner off @c, and keep with it what is known of it as a waker. */
+static void end_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
+{
+	if (activity_of(c) >= ACTIVITY_BUSY || c->turn.exact || needs_alarm(c))
+		clear_alarm(c, ALARM_TURN);
+	c->turn.exact = false;
+	if (activity_of(c) != ACTIVITY_CALLED)
+		WRITE_ONCE(c->shown.activity, ACTIVITY_NONE);
+	c->turn.task = 0;
+	c->last_task = (u64)p;
+	c->trace.stopped_at = now;
+	t->waker.quiet_ns = time_delta(now, c->waker.quiet_since);
+	t->waker.partner = c->waker.partner;
+	t->waker.wakeups = c->waker.wakeups;
 }
 
 void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 {
 	struct cpu_ctx *c = cpu_ctx(scx_bpf_task_cpu(p));
 	struct task_ctx *t = task_ctx(p);
+	/* A real-time task is taking the CPU. */
 	bool displaced = runnable && p->scx.slice;
+	u64 now;
 
-	if (!c || !t)
+	if (!c)
 		return;
-	/* A tick or a wake-up that ends a slice has just left its reading. */
-	if (!runnable || displaced)
-		c->now = clock_now();
-	charge(p, t, c);
-	c->rank = RANK_ABSENT;
-	c->endless = false;
-	c->stopped_task = (u64)p;
-	c->stopped_at = t->waiting_since = c->now;
-	t->quiet_ns = time_delta(c->now, c->quiet_since);
-	if (p->flags & PF_EXITING)
-		bequeath(t, c);
-
-	if (!runnable) {
-		t->slept_level = c->level;
-		leave_load(t);
-		update_speed(c);
+	if (!t) {
+		c->turn.task = 0;
 		return;
 	}
-	t->reason = plain_reason(p, under_share(t->vtime, c->level));
-	/* A real-time task is taking the CPU. With a slice left, @p would be kept waiting here. */
-	if (displaced)
+	/* Whatever ended a slice has just left its reading. */
+	if (!runnable || displaced)
+		c->clock = clock_of(c->id);
+	now = c->clock;
+	charge(p, t, c, now);
+	end_turn(p, t, c, now);
+	keep_ledger(p, t, now);
+	c->steal.displaced = displaced;
+
+	if (!runnable) {
+		if (t->member.claim)
+			settle(t, c, false, now);
+		else
+			t->member.active_ns += time_delta(now, t->since);
+		t->since = now;
+		t->waker.hands_off = c->waker.wakeups == 1 && t->waker.quiet_ns < HANDOFF_NS;
+		enter(t, c, LIFE_ASLEEP, now);
+		note_sleep(p, t, c);
+		update_speed(c, now);
+		return;
+	}
+	t->since = now;
+	enter(t, c, LIFE_STOPPED, now);
+	note_reason(p, t, c);
+	/* With a slice left, the kernel would keep @p waiting here, where no other CPU can take it.
+	 */
+	if (displaced) {
+		show_activity(c, ACTIVITY_NONE);
 		scx_bpf_task_set_slice(p, 0);
+	}
 	/* Around hotplug we are not asked for work, and older kernels go idle with @p runnable. */
 	if (c->offline)
 		scx_bpf_kick_cpu(c->id, 0);
-}
-
-/* Nobody wants the CPU that @prev has left, so its debt is owed to nobody. */
-static void forgive(struct task_struct *prev, struct cpu_ctx *c)
-{
-	struct task_ctx *t;
-
-	if (c->stopped_task != (u64)prev || is_runnable(prev) || !(t = task_ctx(prev)))
-		return;
-	credit_idle(t, c);
-	t->slept_level = c->level;
 }
 
 void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
@@ -211,10 +230,11 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 
 	if (!idle || !(c = cpu_ctx(cpu)))
 		return;
-	set_crowd(c, 0);
-	forgive(bpf_get_current_task_btf(), c);
-	c->top_share = 0;
-	withdraw_as_victim(c);
+	c->last_task = 0;
+	show_activity(c, ACTIVITY_NONE);
+	rest_speed(c);
+	if (!nr_runnable(c))
+		WRITE_ONCE(c->shown.idled_at, c->clock);
 	/* A kick from a dying CPU is never delivered, and blocks all later ones once it is back. */
 	if (!c->offline)
 		look_again(c);

@@ -1,72 +1,140 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A task's account: what it is charged, and what it is owed. */
+/* What is kept for each task, and the one function that moves it through its life. */
 #pragma once
 
-#include "controls.bpf.h"
 #include "cpu.bpf.h"
-
-#define SCHED_BATCH 3
-#define SCHED_IDLE 5
-
-/* A task deals with its groups once in this much running, which keeps them off quick switches. */
-#define SETTLE_NS (1 * MSEC)
+#include "hierarchy.bpf.h"
 
 /*
- * Written under the lock of the task's run queue. The sweep and the throttle timer also write to
- * tasks that wait; if one starts to run at that moment, the worst outcome is one odd slice.
+ *   NEW, ASLEEP --enqueue--> CALLED ----------------> RUNNING --> ASLEEP
+ *                     |----> QUEUED --dispatch----------^ |
+ *                     '----> PARKED --> QUEUED            '--> STOPPED --enqueue--> ...
+ *
+ * From QUEUED on, a task is part of its CPU's load.
  */
-struct task_ctx {
-	u64 vtime;
-	u64 deadline;
-	u64 share;
-	u32 weight;
-	s32 home; /* the CPU against whose level vtime is measured */
-	s32 ran_on;
-
-	u64 charged_ns; /* the kernel's total of its run time, at the last charge */
-	u64 slice_ns;	/* what is left of it */
-	u64 burst_ns;	/* run since it woke */
-	u64 quiet_ns;	/* run since it woke, or woke another */
-	u32 urgency;
-
-	/* lifecycle.bpf.h */
-	u64 brood;     /* see vtime_at_birth(); its exiting children write this too */
-	u64 making_ns; /* what its parent spent on it */
-	s32 parent_pid;
-
-	u64 group;
-	u32 counted; /* the weight that it has added to its group's load */
-	u64 unsettled_ns;
-	u64 unbilled_ns;
-	u64 prepaid_ns;
-	u64 slept_level;
-
-	u64 waiting_since;
-	enum wait_reason reason;
-	bool woken; /* this wait began with a wake-up */
-	bool sent;  /* it is on its way to a CPU, past the queues */
-	bool newborn;
-	bool background;
-	bool limited; /* some group above it has a quota */
-	bool overrun; /* it was let past a quota only to keep the watchdog quiet */
+enum life {
+	LIFE_NEW,
+	LIFE_ASLEEP, /* or in another class */
+	LIFE_PARKED, /* by cpu.max */
+	LIFE_QUEUED,
+	LIFE_CALLED, /* on its way to a CPU, past the queue */
+	LIFE_RUNNING,
+	LIFE_STOPPED, /* it has lost its CPU, and enqueue() is next */
 };
 
+/* A task's dealings with its cgroups. */
+struct membership {
+	u64 source; /* see task_group_of() */
+	u64 group;
+	u64 settled_at;
+	u64 ran_ns;    /* since then */
+	u64 active_ns; /* likewise; see struct visit */
+	u32 claim;     /* what it has added to the group's load, or 0 */
+	bool idle;     /* some group above it has cpu.idle */
+	bool limited;  /* or a quota */
+};
+
+/* A total of run time, and when it was read. */
+struct mark {
+	u64 at;
+	u64 charged_ns;
+};
+
+/* What a task has had since it last reported to its cgroup; see ledger.bpf.h. */
+struct ledger {
+	struct mark opened, previous;
+	struct entries {
+		u64 wake_wait_ns;
+		u64 waited_ns[NR_WAIT_REASONS];
+		u64 throttles;
+		u64 waits[CGROUP_WAIT_BUCKETS / 4]; /* four counts of 16 bits in each */
+	} entries;
+};
+
+/* Written under the lock of the task's run queue. */
+struct task_ctx {
+	struct account account;
+	enum life life;
+	s32 cpu; /* against whose level the vtime is measured */
+	u32 weight;
+	u32 yields;	/* since it last gave way */
+	u64 charged_ns; /* the kernel's total of its run time, at the last charge */
+	u64 since;	/* when it last stopped or woke */
+	u64 left_level; /* the level when it left the load */
+	bool fresh;	/* it has asked for a CPU, and has not had it since; see may_cut_in() */
+	bool prompt;	/* it is counted in nr_prompt */
+
+	struct membership member;
+	struct task_waker {
+		u64 quiet_ns;
+		u32 partner;
+		u32 wakeups;
+		u32 heir; /* the pid of its latest child */
+		bool hands_off;
+	} waker;
+	struct task_throttle {
+		u64 ran_ns; /* since it was last parked */
+		bool overrun;
+	} throttle;
+	struct task_lock {
+		u64 address; /* of the lock that it last had to wait for; for LOCK_USER, of the
+				owner */
+		enum {
+			LOCK_NONE,
+			LOCK_MUTEX,
+			LOCK_RWSEM,
+			LOCK_USER
+		} kind;
+	} lock;
+	struct task_trace {
+		enum wait_reason reason;
+		s32 ran_on;
+		u64 debt_vt; /* when it began to wait */
+		bool woken;
+	} trace;
+	struct ledger ledger;
+};
+
+/*
+ * By the address of the task. Task storage would do, but some kernels deadlock if a CPU goes
+ * offline while they free it.
+ */
 struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
+	__uint(max_entries, 1);
+	__type(key, u64);
 	__type(value, struct task_ctx);
 } tasks SEC(".maps");
 
-/* NULL if there was no memory for it. Such a task still runs, in turn and at the default weight. */
-static struct task_ctx *task_ctx(struct task_struct *p)
+static struct task_ctx *task_at(u64 address)
 {
-	return bpf_task_storage_get(&tasks, p, NULL, 0);
+	return bpf_map_lookup_elem(&tasks, &address);
 }
 
+/* NULL if there was no memory for it. Such a task still runs, in turn and at the default weight. */
+static struct task_ctx *task_ctx(const struct task_struct *p)
+{
+	return task_at((u64)p);
+}
+
+/*
+ * Entering a BPF program disables migration for the current task, except from 6.18 on kernels
+ * without PREEMPT_RCU. The bundled is_migration_disabled() needs a configuration file to know that.
+ */
 static bool is_pinned(const struct task_struct *p)
 {
-	return p->nr_cpus_allowed == 1 || is_migration_disabled(p);
+	bool by_us = LINUX_KERNEL_VERSION < KERNEL_VERSION(6, 18, 0) ||
+		     bpf_core_field_exists(p->rcu_read_lock_nesting);
+
+	if (p->nr_cpus_allowed == 1 || p->migration_disabled > 1)
+		return true;
+	return p->migration_disabled && (!by_us || p != bpf_get_current_task_btf());
+}
+
+static bool may_run_on(const struct task_struct *p, const struct cpu_ctx *c)
+{
+	return bpf_cpumask_test_cpu(c->id, p->cpus_ptr);
 }
 
 static bool is_runnable(const struct task_struct *p)
@@ -74,191 +142,196 @@ static bool is_runnable(const struct task_struct *p)
 	return p->scx.flags & SCX_TASK_QUEUED;
 }
 
-static bool is_idle_task(const struct task_struct *p)
+static bool is_background(const struct task_struct *p, const struct task_ctx *t)
 {
-	return p->flags & PF_IDLE;
+	return p->policy == SCHED_IDLE || t->member.idle;
 }
 
-/* The most credit that a task can hold on @c. */
-static u64 credit_vt(const struct task_ctx *t, const struct cpu_ctx *c)
+static bool may_preempt(const struct task_struct *p, const struct task_ctx *t)
 {
-	return credit_in_vt(c->credit_ns, t->share);
-}
-
-static enum rank rank_of(const struct task_ctx *t)
-{
-	if (t->background)
-		return RANK_BACKGROUND;
-	return t->urgency ? RANK_URGENT : RANK_NORMAL;
-}
-
-/* Only tasks that queue or meet a tick join the load. Short runs on idle CPUs compete with none. */
-static void join_load(struct task_ctx *t)
-{
-	if (t->group != ROOT_GROUP && !t->counted) {
-		t->counted = t->weight;
-		group_add_load(t->group, t->counted);
-	}
-}
-
-static void leave_load(struct task_ctx *t)
-{
-	if (t->counted) {
-		group_add_load(t->group, -(s64)t->counted);
-		t->counted = 0;
-	}
-}
-
-/* Bring a task's share up to date. Returns its part of its groups' bills for running @ran_ns. */
-static u64 update_share(struct task_struct *p, struct task_ctx *t, u64 ran_ns)
-{
-	struct standing standing = { .share = share_of_weight(t->weight),
-				     .uncounted = t->counted ? 0 : t->weight };
-
-	if (t->group != ROOT_GROUP) {
-		group_poll(p);
-		for (u64 id = t->group; id != ROOT_GROUP && can_loop;)
-			id = stand_in_group(id, ran_ns, &standing);
-	}
-	t->share = standing.share;
-	t->background = standing.idle || p->policy == SCHED_IDLE;
-	t->limited = standing.limited;
-	return standing.surcharge_ns;
-}
-
-/* The same credit or debt at a new share, and a new deadline when it is next queued. */
-static void rescale(struct task_ctx *t, const struct cpu_ctx *home, u64 old_share)
-{
-	t->vtime = vtime_reweigh(t->vtime, home->level, old_share, t->share);
-	t->slice_ns = 0;
-}
-
-/*
- * Called as a task starts to run, and at the tick. As it stops, its group's load would include
- * whichever task it has just woken to take its place.
- */
-static void settle(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
-{
-	u64 surcharge_ns, old_share = t->share;
-
-	if (t->unsettled_ns < SETTLE_NS)
-		return;
-	surcharge_ns = update_share(p, t, t->unsettled_ns);
-	/* A debt run up at a far smaller share would now take far too long to pay. */
-	if (t->share > 4 * old_share)
-		rescale(t, c, old_share);
-	t->vtime = vtime_charge(t->vtime, c->level, surcharge_ns, t->share);
-	t->unsettled_ns = 0;
-}
-
-/* After a change of weight or group. */
-static void reweigh(struct task_struct *p, struct task_ctx *t)
-{
-	struct cpu_ctx *home = cpu_ctx(t->home);
-	u64 old_share = t->share;
-
-	update_share(p, t, 0);
-	if (home && t->share != old_share)
-		rescale(t, home, old_share);
-}
-
-static void move_home(struct task_ctx *t, struct cpu_ctx *c, u64 noise_vt)
-{
-	struct cpu_ctx *home;
-	u64 vtime = t->vtime;
-
-	if (t->home == c->id || !(home = cpu_ctx(t->home)))
-		return;
-	t->vtime = vtime_carry(vtime, home->level, c->level, noise_vt);
-	t->deadline += time_offset(t->vtime, vtime);
-	t->home = c->id;
-}
-
-/* On an idle CPU a task takes nothing from anyone, so the level moves to leave it full credit. */
-static void credit_idle(struct task_ctx *t, struct cpu_ctx *c)
-{
-	c->level = time_later(c->level, t->vtime + credit_vt(t, c));
-	t->vtime = limit_credit(t->vtime, c->level, credit_vt(t, c));
-	t->home = c->id;
-}
-
-/* Credit a task with the way that the level has come while it slept or was throttled. */
-static void credit_absence(struct task_ctx *t, struct cpu_ctx *c)
-{
-	s64 old_credit_vt = time_offset(t->slept_level, t->vtime), earned_vt;
-
-	move_home(t, c, credit_vt(t, c) / 2);
-	t->vtime = limit_credit(t->vtime, c->level, credit_vt(t, c));
-	if (t->group == ROOT_GROUP || t->newborn)
-		return;
-
-	earned_vt = time_offset(c->level, t->vtime) - old_credit_vt;
-	if (earned_vt > 0)
-		t->unbilled_ns += to_ns(at_most(earned_vt, 2 * credit_vt(t, c)), t->share);
-	if (t->unbilled_ns >= SETTLE_NS) {
-		group_bill(t->group, t->unbilled_ns);
-		t->unbilled_ns = 0;
-	}
-}
-
-/*
- * Charge a running task. The kernel has just added up its run time, without interrupts and stolen
- * time, so this needs no clock.
- */
-static void charge(const struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c)
-{
-	u64 total_ns = p->se.sum_exec_runtime;
-	u64 ran_ns = time_delta(total_ns, t->charged_ns);
-
-	if (!ran_ns && !t->prepaid_ns)
-		return;
-	t->charged_ns = total_ns;
-	t->burst_ns += ran_ns;
-	t->slice_ns -= at_most(ran_ns, t->slice_ns);
-	c->busy_ns += ran_ns;
-
-	if (t->group != ROOT_GROUP)
-		t->unsettled_ns += ran_ns;
-	if (t->limited) {
-		group_spend(t->group, ran_ns - t->prepaid_ns, c->now);
-		t->prepaid_ns = 0;
-	}
-
-	/* Nobody gets a turn during an endless slice, so the level has to follow the task. */
-	if (has_nohz_full && c->endless)
-		c->level += to_vt(ran_ns, t->share);
-	t->vtime = vtime_charge(limit_credit(t->vtime, c->level, credit_vt(t, c)), c->level, ran_ns,
-				t->share);
+	return preempt_mode != MODE_OFF && p->policy != SCHED_BATCH && !is_background(p, t);
 }
 
 static bool is_throttled(const struct task_struct *p, const struct task_ctx *t, u64 now)
 {
-	return t->limited && !(p->flags & PF_EXITING) && group_throttled_ns(t->group, now);
+	return t->member.limited && !(p->flags & (PF_EXITING | PF_KTHREAD)) &&
+	       t->account.priority != PRIORITY_LOAN && group_is_throttled(t->member.group, now);
 }
 
-/* Start a new slice. The task is expected to run as long as its last or present burst. */
-static void renew(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
+static bool is_in_load(const struct task_ctx *t)
 {
-	u64 request_ns;
+	return t->life >= LIFE_QUEUED;
+}
 
-	t->slice_ns = p->se.custom_slice
-			      ? p->se.slice
-			      : slice_for(slice_ns, c->tasks_per_cpu, t->share, c->top_share);
-	request_ns = at_most(t->burst_ns, t->slice_ns);
-	if (t->urgency) {
-		t->slice_ns = p->se.custom_slice ? at_most(t->slice_ns, BURST_NS) : BURST_NS;
-		t->deadline = urgent_deadline(c->level, request_ns, full_credit_ns());
-	} else {
-		t->deadline =
-			deadline_of(t->vtime, c->level, request_ns, t->share, full_credit_ns());
+static void add_to_load(struct cpu_ctx *c, s64 share, s32 count)
+{
+	__sync_fetch_and_add(&c->shown.runq.load, share);
+	__sync_fetch_and_add(&c->shown.nr_runnable, count);
+}
+
+static void set_prompt(struct task_ctx *t, struct cpu_ctx *c, bool prompt)
+{
+	if (t->prompt != prompt)
+		__sync_fetch_and_add(&c->shown.nr_prompt, prompt ? 1 : -1);
+	t->prompt = prompt;
+}
+
+/* A task that was out of the load has earned credit as the level moved on. */
+static void credit_absence(struct task_ctx *t, const struct cpu_ctx *c, bool idled, u64 now)
+{
+	u64 vtime = t->account.vtime, advance_vt = time_delta(level_of(c), t->left_level);
+
+	account_return(&t->account, &c->shown.runq, idled);
+	if (t->member.group != ROOT_GROUP && t->life == LIFE_ASLEEP && !idled)
+		t->member.active_ns += earning_ns(
+			time_delta(now, t->since),
+			time_delta(advance_vt, time_delta(t->account.vtime, vtime)), advance_vt);
+}
+
+/* The part of enter() for a task that joins a load, leaves one, or changes CPU. */
+__noinline int change_load(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			   bool is_in, u64 now)
+{
+	struct cpu_ctx *home = t->cpu == c->id ? c : cpu_ctx(t->cpu);
+	bool was_in = is_in_load(t), moves = home != c;
+
+	if (!home)
+		return 0;
+	set_prompt(t, home, false);
+	if (was_in && (moves || !is_in)) {
+		add_to_load(home, -t->account.share, -1);
+		t->left_level = level_of(home);
+	}
+	if (moves) {
+		u64 from_level = level_of(home);
+
+		account_move(&t->account, from_level, level_of(c));
+		t->left_level += time_offset(level_of(c), from_level);
+		t->cpu = c->id;
+	}
+	if (is_in && !was_in) {
+		bool idled = t->life != LIFE_NEW &&
+			     !time_before(READ_ONCE(home->shown.idled_at), t->since);
+
+		credit_absence(t, c, idled, now);
+	}
+	if (is_in && (moves || !was_in))
+		add_to_load(c, t->account.share, 1);
+	return 0;
+}
+
+/* The one place where a task's life or CPU changes. Needs the run queue lock of @c. */
+static __always_inline void enter(struct task_ctx *t, struct cpu_ctx *c, enum life life, u64 now)
+{
+	bool is_in = life >= LIFE_QUEUED;
+
+	if (t->cpu != c->id || is_in != is_in_load(t))
+		change_load(t, c, is_in, now);
+	else
+		set_prompt(t, c, false);
+	t->life = life;
+}
+
+/*
+ * Tell a task's groups what it has done, and whether it is @runnable, and take its share from
+ * them. @c is the CPU whose load it is in, if it is in any.
+ */
+__noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+		      bool runnable, u64 now)
+{
+	struct membership *m = &t->member;
+	u32 claim = runnable ? claim_in_group(m->group, t->weight, UNIT) : 0;
+	struct visit v = {
+		.now = now,
+		.ran_ns = m->ran_ns,
+		.active_ns = at_most(m->active_ns, METER_NS),
+		.load = (s64)claim - m->claim,
+		.width = (claim ? UNIT : 0) - (m->claim ? UNIT : 0),
+		.share = share_of_weight(t->weight),
+		.weight = t->weight,
+	};
+
+	visit_groups(m->group, &v);
+	*m = (struct membership){ m->source, m->group, now, 0, 0, claim, v.idle, v.limited };
+	if (!runnable)
+		return 0;
+	if (is_in_load(t))
+		add_to_load(c, v.share - t->account.share, 0);
+	account_reweigh(&t->account, level_of(c), v.share);
+	return 0;
+}
+
+static bool is_unsettled(const struct task_ctx *t, u64 now)
+{
+	return t->member.group != ROOT_GROUP && !time_before(now, t->member.settled_at + SETTLE_NS);
+}
+
+__noinline int change_group(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			    u64 now)
+{
+	settle(t, c, false, now);
+	group_leave(t->member.group);
+	t->member.group = group_join(t->member.source);
+	settle(t, c, true, now);
+	return 0;
+}
+
+/* Follow a task into another cgroup or autogroup. Its lag stays as it is. */
+static __always_inline void follow_group(const struct task_struct *p, struct task_ctx *t,
+					 struct cpu_ctx *c, u64 now)
+{
+	if (t->member.source != task_group_of(p)) {
+		t->member.source = task_group_of(p);
+		change_group(t, c, now);
 	}
 }
 
-/* A preempted task keeps its deadline, so it comes back to finish its slice in a warm cache. */
-static void renew_if_spent(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
+/* Charge the task that has @c for @ran_ns. */
+__noinline int charge_for(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			  u64 ran_ns, u64 now)
 {
-	if (!t->slice_ns) {
-		t->urgency = 0;
-		renew(p, t, c);
+	account_charge(&t->account, &c->shown.runq, ran_ns);
+	t->charged_ns += ran_ns;
+	t->member.ran_ns += ran_ns;
+	c->turn.charged_at = now;
+	c->frequency.busy_ns += ran_ns;
+	if (t->member.limited) {
+		group_spend(t->member.group, ran_ns, now);
+		t->throttle.ran_ns += ran_ns;
 	}
+	return 0;
+}
+
+/* The kernel has just added up its run time, without interrupts and stolen time. */
+static void charge(const struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
+{
+	u64 ran_ns = time_delta(p->se.sum_exec_runtime, t->charged_ns);
+
+	if (ran_ns)
+		charge_for(t, c, ran_ns, now);
+}
+
+/* Threads often spin for each other, so theirs are short turns. So is the first after a sleep. */
+static void renew(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
+		  bool woken)
+{
+	u64 longest_ns = slice_ns;
+
+	if (p->se.custom_slice) {
+		account_renew(&t->account, p->se.slice, p->se.slice);
+		return;
+	}
+	if (t->account.burst_ns > QUANTUM_NS) {
+		if (woken || p->signal->nr_threads > 1)
+			longest_ns = at_most(slice_ns, SHORT_SLICE_NS);
+		longest_ns = at_most(longest_ns, longest_turn_ns(slice_ns, t->account.share,
+								 c->shown.runq.load));
+	}
+	account_renew(&t->account, preempt_mode == MODE_OFF ? longest_ns : HANDOFF_NS, longest_ns);
+}
+
+/* What the kernel is told. Its count only makes it call us; ours decides. */
+static u64 slice_of(const struct task_ctx *t)
+{
+	return at_least(t->account.left_ns, QUANTUM_NS);
 }

@@ -2,30 +2,13 @@
 /*
  * Finding the CPU that a wakee should take.
  *
- * Each domain keeps its busy CPUs in a heap by the deadline of what they run. A CPU enters at the
- * tick and leaves when it goes idle, so quick switches never take the lock, and an entry may be a
- * tick old. Wakers read the heap without the lock and check each CPU that it names.
+ * Each domain keeps the CPUs that run busy tasks in a heap, by victim_key(). Tasks that talk are
+ * never busy, so quick switches do not take the lock. Wakers read the heap without it, check each
+ * CPU that it names, and claim the one that they choose.
  */
 #pragma once
 
 #include "task.bpf.h"
-
-/* Up to here a look at every CPU is faster than keeping the heap; see docs/benchmarks.md. */
-#define SCAN_CPUS 4
-
-struct victim {
-	s32 cpu; /* -1 for none */
-	enum strength strength;
-	struct runner runner;
-};
-
-struct search {
-	struct wakee wakee;
-	u64 now;
-	s32 this_cpu;
-	bool spare_tickless;
-	struct victim best;
-};
 
 static bool uses_heap(const struct domain_shape *shape)
 {
@@ -47,84 +30,81 @@ __noinline int heap_update(u32 index, u32 member, bool present, u64 key)
 	return 0;
 }
 
-static void offer_as_victim(struct cpu_ctx *c)
+__noinline int offer_as_victim(struct cpu_ctx *c __arg_nonnull, bool busy)
 {
 	const struct domain_shape *shape = domain_shape(c->place.domain);
-	u64 key = victim_key(c->rank, c->deadline);
 
-	if (!shape || !uses_heap(shape) || (c->in_heap && c->heap_key == key))
-		return;
-	heap_update(c->place.domain, c->place.member, true, key);
-	c->in_heap = true;
-	c->heap_key = key;
+	if (shape && uses_heap(shape)) {
+		heap_update(c->place.domain, c->place.member, busy, victim_key(standing_of(c)));
+		c->victim.in_heap = busy;
+	}
+	return 0;
 }
 
-static void withdraw_as_victim(struct cpu_ctx *c)
+/* Needs the run queue lock. Between two tasks the heap is left alone, as the next may be busy too.
+ */
+static __always_inline void show_activity(struct cpu_ctx *c, enum activity activity)
 {
-	if (c->in_heap)
-		heap_update(c->place.domain, c->place.member, false, 0);
-	c->in_heap = false;
+	WRITE_ONCE(c->shown.activity, activity);
+	if (activity == ACTIVITY_BUSY || c->victim.in_heap)
+		offer_as_victim(c, activity == ACTIVITY_BUSY);
 }
 
-/* Make @cpu the victim if it is the best so far. Returns whether it would do at all. */
-__noinline bool consider_cpu(struct search *s __arg_nonnull, struct task_struct *p __arg_trusted,
-			     s32 cpu)
+static bool is_victim(const struct task_struct *p, const struct cpu_ctx *c)
 {
-	struct cpu_ctx *c = cpu_ctx(cpu);
-	enum strength strength;
-	struct runner runner;
-
-	if (!c || (has_nohz_full && s->spare_tickless && c->endless && c->rank != RANK_BACKGROUND))
-		return false;
-	runner = (struct runner){
-		.deadline = c->deadline,
-		.rank = c->rank,
-		.quiet = is_quiet(s->now, c->quiet_since),
-		.local = cpu == s->this_cpu,
-	};
-	strength = preempt_strength(preempt_mode, &s->wakee, &runner);
-	if (strength == STRENGTH_NONE || !bpf_cpumask_test_cpu(cpu, p->cpus_ptr))
-		return false;
-	if (s->best.cpu < 0 || better_victim(&runner, &s->best.runner, slice_ns))
-		s->best = (struct victim){ cpu, strength, runner };
-	return true;
+	return activity_of(c) == ACTIVITY_BUSY && !READ_ONCE(c->asked.claimed) &&
+	       may_run_on(p, c) && !is_away(c);
 }
 
-static void search_heap(struct search *s, struct task_struct *p, const struct cpu_ctx *c,
-			const struct domain_shape *shape)
+/* Whoever claims a CPU must release it, once the CPU shows what has come of that. */
+static bool claim_victim(struct cpu_ctx *c)
 {
-	struct domain *d = domain(c->place.domain);
+	return !__sync_val_compare_and_swap(&c->asked.claimed, false, true);
+}
 
-	for (u32 choice = 0; d && choice < HEAP_CHOICES; choice++) {
+static void release_victim(struct cpu_ctx *c)
+{
+	WRITE_ONCE(c->asked.claimed, false);
+}
+
+/* Returns the better victim for @p of @best, which may be -1, and @cpu. */
+__noinline s32 better_victim(struct task_struct *p __arg_trusted, s32 best, s32 cpu)
+{
+	struct cpu_ctx *c = cpu_ctx(cpu), *other;
+
+	if (!c || !is_victim(p, c))
+		return best;
+	if (!(other = cpu_ctx(best)))
+		return cpu;
+	return time_after(victim_key(standing_of(c)), victim_key(standing_of(other))) ? cpu : best;
+}
+
+/* The best victim for @p in domain @index, unclaimed, or -1. */
+__noinline s32 find_victim(struct task_struct *p __arg_trusted, u32 index)
+{
+	const struct domain_shape *shape = domain_shape(index);
+	struct domain *d = domain(index);
+	s32 best = -1;
+
+	if (!shape || !d)
+		return -1;
+	if (!uses_heap(shape)) {
+		for (u32 i = 0; i < SCAN_CPUS && i < shape->nr_cpus; i++)
+			best = better_victim(p, best, shape->cpus[i]);
+		return best;
+	}
+	if (!READ_ONCE(d->heap.size))
+		return -1;
+	for (u32 choice = 0; choice < HEAP_CHOICES; choice++) {
 		s32 member = cpu_heap_find(&d->heap, choice);
 
-		if (member >= 0 && consider_cpu(s, p, shape->cpus[HEAP_INDEX(member)])) {
+		if (member >= 0 &&
+		    (best = better_victim(p, -1, shape->cpus[HEAP_INDEX(member)])) >= 0) {
 			count(heap_hits);
-			return;
+			return best;
 		}
 	}
 	count(heap_misses);
-}
-
-/* Look for a victim: on @c, which is where @p is being queued, and elsewhere in its domain. */
-static void find_victim(struct search *s, struct task_struct *p, const struct cpu_ctx *c)
-{
-	const struct domain_shape *shape;
-
-	s->best.cpu = -1;
-	consider_cpu(s, p, c->id);
-	if (is_pinned(p) || !(shape = domain_shape(c->place.domain)))
-		return;
-
-	if (uses_heap(shape)) {
-		search_heap(s, p, c, shape);
-	} else {
-		for (u32 i = 0; i < SCAN_CPUS && i < shape->nr_cpus; i++) {
-			if (shape->cpus[i] != c->id)
-				consider_cpu(s, p, shape->cpus[i]);
-		}
-	}
-	/* A narrow mask or a real-time task may have ruled out all that we tried. */
-	if (s->best.cpu < 0 && s->wakee.rank == RANK_URGENT)
-		consider_cpu(s, p, bpf_cpumask_any_distribute(p->cpus_ptr));
+	/* A narrow mask may have ruled out all that we tried. */
+	return better_victim(p, -1, bpf_cpumask_any_distribute(p->cpus_ptr));
 }

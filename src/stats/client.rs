@@ -1,116 +1,97 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! `--monitor` and `--waits`, which ask a running scx_now.
+//! Asking a running scx_now, and `--monitor`.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use scx_stats::StatsClient;
+use anyhow::{Result, anyhow, bail};
+use scx_stats::{StatsClient, StatsErrno};
 use serde::de::DeserializeOwned;
 
+use super::Stats;
 use super::table::Table;
-use super::{Stats, Wait};
-use crate::{intf, text};
+use crate::kernel;
 
 const TIMEOUT_MS: u64 = 10_000;
+const SOCKET: &str = "/var/run/scx/root/stats";
 
-/// `None` if nothing is listening.
-fn connect() -> Result<Option<StatsClient>> {
-    match StatsClient::new().connect(Some(TIMEOUT_MS)) {
-        Ok(client) => Ok(Some(client)),
-        Err(error) => match error.downcast_ref().map(std::io::Error::kind) {
-            Some(ErrorKind::PermissionDenied) => {
-                bail!("only root can use the stats socket; run this with sudo")
-            }
-            _ => Ok(None),
-        },
+/// A connection to the stats socket, which is made again whenever it has failed.
+#[derive(Default)]
+pub struct Client(Option<StatsClient>);
+
+/// Only root may use the socket, so asking again will not help.
+#[derive(Debug)]
+struct Forbidden;
+
+impl std::fmt::Display for Forbidden {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("only root can use the stats socket; run this with sudo")
     }
 }
 
-/// Other schedulers use the same socket, but know neither of our targets.
-fn ask<T: DeserializeOwned>(client: &mut StatsClient, target: &str) -> Option<T> {
-    client.request("stats", vec![("target".into(), target.into())]).ok()
+/// The kernel knows what is attached, whatever has become of the socket.
+fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
+    if error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::PermissionDenied) {
+        return anyhow!(Forbidden);
+    }
+    match kernel::attached_scheduler() {
+        None => anyhow!("no scx_now is running; start it with `sudo scx_now`"),
+        Some(name) if !name.starts_with("now_") || name.starts_with("now_user") => {
+            anyhow!(
+                "no scx_now is running; the scheduler is {name}, so stop that and start scx_now"
+            )
+        }
+        Some(_) if !connected => anyhow!(
+            "scx_now is running, but nothing listens at {SOCKET} ({error}); its log says why, \
+             and a restart makes the socket anew"
+        ),
+        Some(_) if error.is::<StatsErrno>() => anyhow!(
+            "scx_now is running, but refused the request ({error:#}); \
+             restart it if it is an older version"
+        ),
+        Some(_) => anyhow!(
+            "scx_now is running, but its loader gave no answer within {} s ({error}); \
+             see whether that process is stopped, frozen or throttled",
+            TIMEOUT_MS / 1000
+        ),
+    }
 }
 
-/// Prints for as long as it is left to, through any number of restarts.
-pub fn monitor(interval: Duration, json: bool) -> Result<()> {
+impl Client {
+    pub fn ask<T: DeserializeOwned>(&mut self, target: &str, filter: Option<String>) -> Result<T> {
+        let connect = || StatsClient::new().set_path(SOCKET).connect(Some(TIMEOUT_MS));
+        let mut socket = self.0.take().map_or_else(connect, Ok).map_err(|e| diagnose(e, false))?;
+        let mut args = vec![("target".into(), target.into())];
+        args.extend(filter.map(|filter| ("filter".into(), filter)));
+        let answer = socket.request("stats", args).map_err(|error| diagnose(error, true))?;
+        self.0 = Some(socket);
+        Ok(answer)
+    }
+}
+
+/// Asks again and again until a signal comes, through any number of restarts. `show` gets `None`
+/// while there is no answer.
+pub fn follow<T: DeserializeOwned>(
+    target: &str,
+    interval: Duration,
+    mut show: impl FnMut(Option<T>) -> Result<()>,
+) -> Result<()> {
     ctrlc::set_handler(|| std::process::exit(0))?;
-    let mut table = Table::new(json);
-    let mut client = connect()?;
-    let mut waiting = false;
+    let (mut client, mut waiting) = (Client::default(), false);
     loop {
-        let totals: Option<Stats> = client.as_mut().and_then(|client| ask(client, "totals"));
-        if totals.is_none() && !waiting {
-            log::info!("waiting for scx_now to start");
+        let answer = client.ask(target, None);
+        match &answer {
+            Err(error) if error.is::<Forbidden>() => bail!(Forbidden),
+            Err(error) if !waiting => log::info!("waiting for scx_now to start: {error}"),
+            _ => {}
         }
-        waiting = totals.is_none();
-        table.update(totals)?;
-        if waiting {
-            std::thread::sleep(interval.min(Duration::from_secs(1)));
-            client = connect()?;
-        } else {
-            std::thread::sleep(interval);
-        }
+        waiting = answer.is_err();
+        show(answer.ok())?;
+        std::thread::sleep(if waiting { interval.min(Duration::from_secs(1)) } else { interval });
     }
 }
 
-fn explain(reason: &str) -> &str {
-    match reason {
-        "over_share" => "over its share",
-        "throttled" => "throttled by cpu.max",
-        "pinned" => "pinned to a busy CPU",
-        "realtime" => "behind a real-time task",
-        "policy" => "batch or idle policy",
-        "busy" => "no CPU to take",
-        other => other,
-    }
-}
-
-fn row(wait: &Wait) -> [String; 7] {
-    [
-        text::duration(wait.wait_us),
-        format!("{:.0}s", wait.seconds_ago),
-        wait.cpu.to_string(),
-        format!("{}[{}]", wait.task, wait.pid),
-        explain(&wait.reason).into(),
-        match wait.behind_pid {
-            0 => "(idle)".into(),
-            pid => format!("{}[{pid}]", wait.behind),
-        },
-        wait.cgroup.clone(),
-    ]
-}
-
-pub fn waits(json: bool) -> Result<()> {
-    let answer = connect()?.and_then(|mut client| {
-        Some((ask::<Vec<Wait>>(&mut client, "waits")?, ask::<Stats>(&mut client, "totals")?))
-    });
-    let (waits, totals) = answer.context("no scx_now is running; start it with `sudo scx_now`")?;
-    let mut out = std::io::stdout().lock();
-    if json {
-        for wait in &waits {
-            writeln!(out, "{}", serde_json::to_string(wait)?)?;
-        }
-        return Ok(());
-    }
-    if waits.is_empty() {
-        let least = text::duration(intf::limits_LONG_WAIT_US.into());
-        let span = intf::limits_RECENT_WAIT_SECS;
-        return Ok(writeln!(out, "No task has waited {least} or more in the last {span}s.")?);
-    }
-
-    let heading = ["WAIT", "AGO", "CPU", "TASK", "REASON", "BEHIND", "CGROUP"].map(String::from);
-    let rows: Vec<_> = std::iter::once(heading).chain(waits.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let [a, b, c, d, e, f] = std::array::from_fn(|column| width(column).unwrap_or(0));
-    for [wait, ago, cpu, task, reason, behind, cgroup] in &rows {
-        writeln!(
-            out,
-            "{wait:>a$}  {ago:>b$}  {cpu:>c$}  {task:d$}  {reason:e$}  {behind:f$}  {cgroup}"
-        )?;
-    }
-    if totals.waits_lost > 0 {
-        writeln!(out, "\n{} long waits were lost since scx_now started.", totals.waits_lost)?;
-    }
-    Ok(())
+pub fn monitor(interval: Duration, json: bool) -> Result<()> {
+    let mut table = Table::new(json);
+    follow::<Stats>("totals", interval, |totals| table.update(totals))
 }

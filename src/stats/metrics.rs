@@ -1,32 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! `--metrics`: OpenMetrics over HTTP.
-//!
-//! A fixed set of threads serves one request each at a time, from a fixed buffer and against a
-//! deadline. Whatever clients do, the rest of them wait in the kernel's backlog.
+//! `--metrics`: what is served, in the OpenMetrics format.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::services::Service;
+use super::waits::{Filter, REASONS, THROTTLED};
 use super::{Source, Stats, Wait, histogram};
 
-const WORKERS: usize = 8;
-const PATIENCE: Duration = Duration::from_secs(1);
-const MAX_REQUEST: usize = 8192;
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// A cgroup's histogram has the machine's buckets from 33 µs to 1 s.
+const CGROUP_DOUBLINGS: std::ops::Range<usize> = 2..19;
 
 #[derive(Debug)]
 struct Snapshot {
     stats: Stats,
     /// The longest for each reason, which bounds the number of series.
     waits: Vec<Wait>,
+    services: Vec<Service>,
+}
+
+fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+/// One bucket for each of these doublings. The first and the last take all that lies beyond.
+fn buckets(waits: &[u64], doublings: std::ops::Range<usize>) -> Vec<(f64, u64)> {
+    let bucket = |doubling: usize| {
+        let (is_first, is_last) = (doubling == doublings.start, doubling + 1 == doublings.end);
+        let from = if is_first { 0 } else { doubling * histogram::STEPS };
+        let to = if is_last { waits.len() } else { (doubling + 1) * histogram::STEPS };
+        let end = if is_last { f64::INFINITY } else { seconds(histogram::bucket_end_ns(to - 1)) };
+        (end, waits[from..to].iter().sum())
+    };
+    doublings.clone().map(bucket).collect()
 }
 
 impl Snapshot {
@@ -45,22 +57,91 @@ impl Snapshot {
         Ok(())
     }
 
-    /// With one bucket to each doubling.
     fn encode_histogram(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let doublings = self.stats.wait_histogram.chunks(histogram::STEPS).enumerate();
-        let mut buckets: Vec<(f64, u64)> = doublings
-            .map(|(i, counts)| {
-                let end_ns = histogram::bucket_end_ns((i + 1) * histogram::STEPS - 1);
-                (end_ns as f64 / 1e9, counts.iter().sum())
-            })
-            .collect();
-        if let Some(last) = buckets.last_mut() {
-            last.0 = f64::INFINITY;
-        }
-        let count = buckets.iter().map(|(_, count)| count).sum();
+        let waits = &self.stats.wait_histogram;
+        let buckets = buckets(waits, 0..waits.len() / histogram::STEPS);
+        let (sum, count) = (seconds(self.stats.wait_ns), waits.iter().sum());
         let help = "The wait from wake-up to running";
         out.encode_descriptor("wait_seconds", help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(self.stats.wait_ns as f64 / 1e9, count, &buckets, None)
+            .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+    }
+
+    /// A family with one series for each cgroup.
+    fn encode_by_cgroup(
+        &self,
+        out: &mut DescriptorEncoder,
+        (name, help): (&str, &str),
+        kind: MetricType,
+        value: fn(&Service) -> f64,
+    ) -> fmt::Result {
+        let mut family = out.encode_descriptor(name, help, None, kind)?;
+        for service in &self.services {
+            let labels = [("cgroup", service.label.as_str())];
+            let mut series = family.encode_family(&labels)?;
+            match kind {
+                MetricType::Gauge => series.encode_gauge(&value(service))?,
+                MetricType::Counter => {
+                    series.encode_counter::<NoLabelSet, _, u64>(&value(service), None)?
+                }
+                _ => {
+                    let buckets = buckets(&service.histogram(), CGROUP_DOUBLINGS);
+                    let count = service.waits.iter().sum();
+                    series.encode_histogram::<NoLabelSet>(value(service), count, &buckets, None)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn encode_services(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        use MetricType::{Counter, Gauge, Histogram};
+        let mut family =
+            |name, kind, help, value| self.encode_by_cgroup(out, (name, help), kind, value);
+        family(
+            "cgroup_cpu_seconds",
+            Counter,
+            "The CPU time of a cgroup and of all below it",
+            |s| seconds(s.ran_ns),
+        )?;
+        family(
+            "cgroup_entitled_cpus",
+            Gauge,
+            "Its share of the machine, among those that were active",
+            |s| s.entitled_cpus,
+        )?;
+        family("cgroup_wait_seconds", Histogram, "Its waits from wake-up to running", |s| {
+            seconds(s.wake_wait_ns)
+        })?;
+        family(
+            "cgroup_throttles",
+            Counter,
+            "Times that cpu.max held back one of its tasks",
+            |s| s.throttles as f64,
+        )?;
+        family(
+            "cgroup_throttled_seconds",
+            Counter,
+            "The time that they were held back, added up",
+            |s| seconds(s.waited_ns[THROTTLED]),
+        )?;
+        family(
+            "cgroup_folded",
+            Gauge,
+            "The cgroups below it that are too deep or too many to have series",
+            |s| s.folded as f64,
+        )?;
+
+        let help = "The time that its tasks were runnable and did not run, by reason";
+        let mut family = out.encode_descriptor("cgroup_waited_seconds", help, None, Counter)?;
+        for service in &self.services {
+            for (reason, ns) in REASONS.into_iter().zip(service.waited_ns) {
+                let labels = [("cgroup", service.label.as_str()), ("reason", reason)];
+                family
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(&seconds(ns), None)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -68,6 +149,7 @@ impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.encode_counters(&mut out)?;
         self.encode_histogram(&mut out)?;
+        self.encode_services(&mut out)?;
         out.encode_descriptor("cgroups", "The cgroups that are tracked", None, MetricType::Gauge)?
             .encode_gauge(&(self.stats.cgroups as i64))?;
 
@@ -77,8 +159,8 @@ impl Collector for Snapshot {
         for wait in &self.waits {
             let labels = [
                 ("reason", wait.reason.as_str()),
-                ("task", wait.task.as_str()),
-                ("cgroup", wait.cgroup.as_str()),
+                ("task", wait.labels[0].as_str()),
+                ("cgroup", wait.labels[1].as_str()),
             ];
             longest.encode_family(&labels)?.encode_gauge(&(wait.wait_us / 1e6))?;
         }
@@ -86,68 +168,16 @@ impl Collector for Snapshot {
     }
 }
 
-fn exposition(source: &Source) -> Result<String> {
-    let snapshot = Snapshot { stats: source.totals()?, waits: source.waits(1)? };
+pub fn exposition(source: &Source) -> Result<String> {
+    let (mut waits, mut services) = (source.waits(&Filter::default())?, source.services()?.cgroups);
+    let (mut reasons, mut labels) = (HashSet::new(), HashSet::new());
+    waits.retain(|wait| reasons.insert(wait.reason.clone()));
+    // Names that differ only in bytes that are not UTF-8 would make one series twice.
+    services.retain(|service| labels.insert(service.label.clone()));
+    let snapshot = Snapshot { stats: source.totals()?, waits, services };
     let mut registry = Registry::with_prefix("scx_now");
     registry.register_collector(Box::new(snapshot));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)
-}
-
-/// Whether the client asked for the metrics. Fails if it was slow, long-winded or not HTTP.
-fn wants_metrics(stream: &mut TcpStream) -> Result<bool> {
-    let deadline = Instant::now() + PATIENCE;
-    let mut buffer = [0; MAX_REQUEST];
-    let mut filled = 0;
-    loop {
-        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        let count = stream.read(&mut buffer[filled..])?;
-        anyhow::ensure!(count > 0, "the request is incomplete or too long");
-        filled += count;
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        if request.parse(&buffer[..filled])?.is_complete() {
-            let path = request.path.and_then(|path| path.split('?').next());
-            return Ok(request.method == Some("GET") && path == Some("/metrics"));
-        }
-    }
-}
-
-fn answer(mut stream: TcpStream, source: &Source) -> std::io::Result<()> {
-    let (status, kind, body) = match wants_metrics(&mut stream) {
-        Ok(true) => match exposition(source) {
-            Ok(text) => ("200 OK", OPENMETRICS, text),
-            Err(error) => ("503 Service Unavailable", "text/plain", format!("{error}\n")),
-        },
-        Ok(false) => ("404 Not Found", "text/plain", "GET /metrics\n".into()),
-        Err(_) => ("400 Bad Request", "text/plain", String::new()),
-    };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n{body}",
-        body.len()
-    );
-    stream.set_write_timeout(Some(PATIENCE))?;
-    stream.write_all(response.as_bytes())
-}
-
-/// Starts serving, for the rest of the process's life.
-pub fn serve(address: SocketAddr, source: &Source) -> Result<()> {
-    let listener = TcpListener::bind(address).with_context(|| {
-        format!("cannot listen on {address}; give --metrics a free local address")
-    })?;
-    for _ in 0..WORKERS {
-        let (listener, source) = (listener.try_clone()?, source.clone());
-        std::thread::spawn(move || {
-            loop {
-                match listener.accept() {
-                    Ok((stream, _)) => drop(answer(stream, &source)),
-                    // Out of descriptors, most likely. Do not spin on that.
-                    Err(_) => std::thread::sleep(PATIENCE),
-                }
-            }
-        });
-    }
-    Ok(())
 }

@@ -3,15 +3,20 @@
 //! client can hold up the run loop, and with no client nothing runs.
 
 pub(crate) mod client;
+mod entitlement;
 mod fields;
-mod histogram;
-pub(crate) mod metrics;
+pub(crate) mod histogram;
+pub(crate) mod http;
+mod metrics;
+mod services;
 pub(crate) mod socket;
 pub(crate) mod table;
+pub(crate) mod top;
+pub(crate) mod wait_table;
 mod waits;
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -19,12 +24,17 @@ use libbpf_rs::{MapHandle, libbpf_sys};
 
 pub use fields::Stats;
 pub use histogram::bucket_end_ns;
+pub use top::{Top, TopRow};
 pub use waits::Wait;
+
+use crate::cgroups::Paths;
 
 /// The maps of one attached scheduler.
 pub(crate) struct Maps {
     pub counters: MapHandle,
     pub long_waits: MapHandle,
+    pub cgroup_totals: MapHandle,
+    pub roster: Mutex<services::Roster>,
     /// The `read_clock` program.
     pub clock: OwnedFd,
     pub attached_at: Instant,
@@ -32,16 +42,23 @@ pub(crate) struct Maps {
 
 /// The maps of whichever scheduler is attached. It outlives restarts.
 #[derive(Clone, Default)]
-pub(crate) struct Source(Arc<Mutex<Option<Arc<Maps>>>>);
+pub(crate) struct Source {
+    maps: Arc<Mutex<Option<Arc<Maps>>>>,
+    paths: Arc<Mutex<Paths>>,
+}
+
+/// A thread that panicked while it reported has spoilt no more than its report.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl Source {
     pub fn set(&self, maps: Option<Maps>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = maps.map(Arc::new);
+        *lock(&self.maps) = maps.map(Arc::new);
     }
 
     fn maps(&self) -> Result<Arc<Maps>> {
-        let maps = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        maps.context("the scheduler is not attached")
+        lock(&self.maps).clone().context("the scheduler is not attached")
     }
 
     /// Everything since the scheduler attached.
@@ -49,8 +66,13 @@ impl Source {
         Stats::read(&*self.maps()?)
     }
 
-    fn waits(&self, most: usize) -> Result<Vec<Wait>> {
-        waits::read(&*self.maps()?, most)
+    fn waits(&self, filter: &waits::Filter) -> Result<Vec<Wait>> {
+        waits::read(&*self.maps()?, &mut lock(&self.paths), filter)
+    }
+
+    fn services(&self) -> Result<services::Services> {
+        let maps = self.maps()?;
+        lock(&maps.roster).read(&maps, &mut lock(&self.paths))
     }
 }
 

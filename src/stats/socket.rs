@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The scx_stats socket. Its targets are `top` (since this client last asked), `totals` (since
-//! attaching) and `waits`.
+//! attaching), `cgroups` and `waits`.
 
 use anyhow::Result;
 use scx_stats::prelude::*;
 
-use super::{Source, Stats};
-
-/// For each reason.
-const WAITS_SHOWN: usize = 10;
+use super::{Source, Stats, waits};
 
 fn server_data(source: &Source) -> StatsServerData<(), ()> {
-    let (top, totals, waits) = (source.clone(), source.clone(), source.clone());
+    let [top, totals, cgroups, long] = std::array::from_fn(|_| source.clone());
     let open: Box<dyn StatsOpener<(), ()>> = Box::new(move |_| {
         let (source, mut earlier) = (top.clone(), Stats::default());
         Ok(Box::new(move |_, _| {
@@ -25,9 +22,16 @@ fn server_data(source: &Source) -> StatsServerData<(), ()> {
         .add_meta(Stats::meta())
         .add_ops("top", StatsOps { open, close: None })
         .add_stats("totals", Box::new(move |_, _| totals.totals()?.to_json()))
+        .add_stats("cgroups", Box::new(move |_, _| Ok(serde_json::to_value(cgroups.services()?)?)))
         .add_stats(
             "waits",
-            Box::new(move |_, _| Ok(serde_json::to_value(waits.waits(WAITS_SHOWN)?)?)),
+            Box::new(move |args, _| {
+                let filter =
+                    args.get("filter").map(|json| serde_json::from_str(json)).transpose()?;
+                Ok(serde_json::to_value(waits::shortlist(
+                    long.waits(&filter.unwrap_or_default())?,
+                ))?)
+            }),
         )
 }
 
@@ -35,7 +39,7 @@ fn server_data(source: &Source) -> StatsServerData<(), ()> {
 pub fn launch(source: &Source) -> Option<StatsServer<(), ()>> {
     let server = StatsServer::new(server_data(source)).launch();
     let warn = |error: &anyhow::Error| {
-        log::warn!("no stats socket, so --monitor and --waits will not work: {error:#}");
+        log::warn!("no stats socket, so --monitor, --top and --waits will not work: {error:#}");
     };
     server.inspect_err(warn).ok()
 }

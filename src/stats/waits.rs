@@ -1,21 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The longest recent waits, from the table that `waits.bpf.h` keeps.
 
-use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags};
 use serde::{Deserialize, Serialize};
-use walkdir::{DirEntryExt, WalkDir};
 
 use super::Maps;
+use crate::cgroups::{self, Paths};
 use crate::{intf, text};
 
-const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+/// In the order of `enum wait_reason`.
+pub const REASONS: [&str; intf::wait_reason_NR_WAIT_REASONS as usize] =
+    ["over_share", "throttled", "pinned", "realtime", "policy", "busy"];
+pub const THROTTLED: usize = intf::wait_reason_WAIT_THROTTLED as usize;
+
+const RECENT_SECS: u64 = intf::limits_RECENT_WAIT_SECS as u64;
+const SECOND: u64 = 1_000_000_000;
+/// For each reason, of ordinary turns and of other waits.
+const SHOWN: usize = 10;
 
 /// One task's longest recent wait. Names are already escaped.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Wait {
     pub wait_us: f64,
     pub seconds_ago: f64,
@@ -28,70 +39,107 @@ pub struct Wait {
     /// What ran in its place. Pid 0 means that the CPU was idle.
     pub behind_pid: u32,
     pub behind: String,
+    pub behind_cgroup: String,
+    /// It was a busy task, waiting for its next turn.
+    pub ordinary_turn: bool,
+    /// How many long waits the task had.
+    pub count: u32,
+    /// In the `span_us` before the wait it ran for `used_us`, and had earned `due_us`.
+    pub span_us: f64,
+    pub used_us: f64,
+    pub due_us: f64,
+    /// The task's and the cgroup's names, not escaped.
+    #[serde(skip)]
+    pub(super) labels: [String; 2],
 }
 
-fn reason(code: u32) -> &'static str {
-    match code {
-        intf::wait_reason_WAIT_OVER_SHARE => "over_share",
-        intf::wait_reason_WAIT_THROTTLED => "throttled",
-        intf::wait_reason_WAIT_PINNED => "pinned",
-        intf::wait_reason_WAIT_REALTIME => "realtime",
-        intf::wait_reason_WAIT_POLICY => "policy",
-        _ => "busy",
+/// What `--cgroup`, `--pid` and `--since` ask for.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Filter {
+    pub cgroup: Option<OsString>,
+    pub pid: Option<u32>,
+    pub since: Option<u64>,
+}
+
+impl Filter {
+    pub fn seconds(&self) -> u64 {
+        self.since.unwrap_or(RECENT_SECS).min(RECENT_SECS)
+    }
+
+    fn admits(&self, thread: u32, cgroup: &Path) -> bool {
+        let owns = |pid| pid == thread || Path::new(&format!("/proc/{pid}/task/{thread}")).exists();
+        self.pid.is_none_or(owns)
+            && self.cgroup.as_ref().is_none_or(|named| cgroups::is_within(cgroup, named.as_ref()))
     }
 }
 
-fn name(task: &intf::task_name) -> String {
-    text::printable(text::until_nul(bytemuck::cast_slice(&task.comm)))
+fn comm(task: &intf::task_name) -> &[u8] {
+    text::until_nul(bytemuck::cast_slice(&task.comm))
 }
 
-/// A cgroup's id is the inode number of its directory.
-fn cgroup_paths(waits: &[intf::long_wait]) -> HashMap<u64, String> {
-    let directories = WalkDir::new(CGROUP_ROOT)
-        .into_iter()
-        .filter_entry(|entry| entry.file_type().is_dir())
-        .flatten();
-    directories
-        .filter(|entry| waits.iter().any(|wait| wait.cgroup_id == entry.ino()))
-        .map(|entry| {
-            let path = &entry.path().as_os_str().as_bytes()[CGROUP_ROOT.len()..];
-            (entry.ino(), text::printable(if path.is_empty() { b"/" } else { path }))
-        })
-        .collect()
+fn count_since(slot: &intf::wait_slot, first_second: u64) -> u32 {
+    let seconds = (first_second..=slot.second.into()).rev().take(RECENT_SECS as usize);
+    seconds.map(|second| u32::from(slot.counts[(second % RECENT_SECS) as usize])).sum()
 }
 
-pub(super) fn read(maps: &Maps, most: usize) -> Result<Vec<Wait>> {
+/// All that pass the filter, longest first. A task may have both an ordinary turn and another wait.
+pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Vec<Wait>> {
     let now = maps.now()?;
-    let age = |wait: &intf::long_wait| (now.wrapping_sub(wait.ended_at) as i64).max(0) as f64 / 1e9;
-    let mut waits = Vec::new();
-    for slot in 0..intf::limits_WAIT_SLOTS {
-        if let Some(bytes) = maps.long_waits.lookup(&slot.to_ne_bytes(), MapFlags::LOCK)? {
-            let wait = bytemuck::pod_read_unaligned::<intf::wait_slot>(&bytes).wait;
-            if wait.wait_ns > 0 && age(&wait) < intf::limits_RECENT_WAIT_SECS.into() {
-                waits.push(wait);
+    let age_ns = |wait: &intf::long_wait| (now.wrapping_sub(wait.ended_at) as i64).max(0) as u64;
+    let is_recent =
+        |wait: &intf::long_wait| wait.wait_ns > 0 && age_ns(wait) < filter.seconds() * SECOND;
+    let mut found = Vec::new();
+    for index in 0..intf::limits_WAIT_SLOTS {
+        if let Some(bytes) = maps.long_waits.lookup(&index.to_ne_bytes(), MapFlags::LOCK)? {
+            let slot: intf::wait_slot = bytemuck::pod_read_unaligned(&bytes);
+            if let Some(wait) = [slot.longest, slot.latest].into_iter().find(is_recent) {
+                let count = count_since(&slot, (now / SECOND).saturating_sub(filter.seconds()));
+                found.push((wait, count, index % 2 == 1));
             }
         }
     }
-    // Busy tasks take turns all the time. They must not crowd out one that waited undeservedly.
-    waits.sort_by_key(|wait| std::cmp::Reverse(wait.wait_ns));
-    let mut shown: HashMap<u32, usize> = HashMap::new();
-    waits.retain(|wait| {
-        let count = shown.entry(wait.reason).or_default();
-        *count += 1;
-        *count <= most
-    });
+    paths.learn(found.iter().flat_map(|(wait, ..)| [wait.task.cgroup_id, wait.behind.cgroup_id]));
+    found.retain(|(wait, ..)| filter.admits(wait.task.pid, paths.get(wait.task.cgroup_id)));
+    found.sort_by_key(|(wait, ..)| Reverse(wait.wait_ns));
 
-    let paths = cgroup_paths(&waits);
-    let describe = |wait: &intf::long_wait| Wait {
-        wait_us: wait.wait_ns as f64 / 1e3,
-        seconds_ago: age(wait),
-        pid: wait.task.pid,
-        task: name(&wait.task),
-        cgroup: (paths.get(&wait.cgroup_id).cloned()).unwrap_or(format!("id {}", wait.cgroup_id)),
-        cpu: wait.cpu,
-        reason: reason(wait.reason).into(),
-        behind_pid: wait.behind.pid,
-        behind: name(&wait.behind),
+    let us = |ns: u64| ns as f64 / 1e3;
+    let describe = |(wait, count, ordinary_turn): (intf::long_wait, u32, bool)| {
+        let cgroup = paths.get(wait.task.cgroup_id);
+        Wait {
+            wait_us: us(wait.wait_ns),
+            seconds_ago: age_ns(&wait) as f64 / 1e9,
+            pid: wait.task.pid,
+            task: text::printable(comm(&wait.task)),
+            cgroup: cgroups::printable(cgroup),
+            cpu: wait.cpu,
+            reason: REASONS[usize::from(wait.reason).min(REASONS.len() - 1)].into(),
+            behind_pid: wait.behind.pid,
+            behind: text::printable(comm(&wait.behind)),
+            behind_cgroup: cgroups::printable(paths.get(wait.behind.cgroup_id)),
+            ordinary_turn,
+            count,
+            span_us: us(wait.span_ns),
+            used_us: us(wait.ran_ns),
+            due_us: us(wait.ran_ns.saturating_sub(wait.debt_ns)),
+            labels: [
+                String::from_utf8_lossy(comm(&wait.task)).into(),
+                cgroup.display().to_string(),
+            ],
+        }
     };
-    Ok(waits.iter().map(describe).collect())
+    Ok(found.into_iter().map(describe).collect())
+}
+
+/// One row for each task, and a few for each reason. Busy tasks take turns all the time, and must
+/// not crowd out one that was waiting to answer an event, so their rows come last.
+pub(super) fn shortlist(mut waits: Vec<Wait>) -> Vec<Wait> {
+    let (mut tasks, mut shown) = (HashSet::new(), HashMap::new());
+    waits.sort_by_key(|wait| wait.ordinary_turn);
+    waits.retain(|wait| {
+        let count = shown.entry((wait.ordinary_turn, wait.reason.clone())).or_insert(0);
+        let wanted = *count < SHOWN && tasks.insert(wait.pid);
+        *count += usize::from(wanted);
+        wanted
+    });
+    waits
 }

@@ -23,7 +23,6 @@ pub const TESTS: &[Test] = &[
     test!(Eight, tasks_that_take_turns_get_one_groups_share).on(4).and_eevdf(),
     test!(Counted, hopping_between_cgroups_earns_nothing).and_eevdf(),
     test!(Eight, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
-    test!(Eight, cpu_idle_set_before_attaching_holds).unattached(),
     test!(Eight, a_light_task_is_quick_in_any_group),
     test!(Eight, groups_too_deep_fall_back_on_their_ancestor),
     test!(Eight, a_few_hogs_get_as_much_as_many).and_eevdf(),
@@ -130,7 +129,7 @@ fn hopping_between_cgroups_earns_nothing() -> Result<()> {
     expect_near("gain", hopper / hog, 1.0, 0.1)
 }
 
-fn check_idle_group(top: &Cgroup, idle: &Cgroup) -> Result<()> {
+pub fn check_idle_group(top: &Cgroup, idle: &Cgroup) -> Result<()> {
     let normal = top.child("normal")?;
     let background = idle.hogs(n())?;
     sleep(ms(50));
@@ -147,13 +146,6 @@ fn cpu_idle_gets_next_to_nothing_and_is_preempted() -> Result<()> {
     let normal = top.child("normal")?;
     let [a, b] = settled([&idle.hogs(n())?, &normal.hogs(n())?])?;
     expect_near("once cleared", a / b, 1.0, 0.1)
-}
-
-fn cpu_idle_set_before_attaching_holds() -> Result<()> {
-    let top = Cgroup::top()?;
-    let idle = top.child("idle")?.with("cpu.idle", 1)?;
-    let _scheduler = crate::harness::start("")?;
-    check_idle_group(&top, &idle)
 }
 
 fn a_light_task_is_quick_in_any_group() -> Result<()> {

@@ -55,7 +55,6 @@ pub struct Test {
     pub when: When,
     /// How many of the machine's CPUs it is confined to.
     pub cpus: usize,
-    pub known_failure: bool,
 }
 
 impl Test {
@@ -73,11 +72,6 @@ impl Test {
 
     pub const fn on(self, cpus: usize) -> Self {
         Self { cpus, ..self }
-    }
-
-    /// A figure is out of its range. That is reported as a skip, and a pass as a failure.
-    pub const fn known_failure(self) -> Self {
-        Self { known_failure: true, ..self }
     }
 
     pub const fn once(self) -> Self {
@@ -100,7 +94,6 @@ macro_rules! test {
             control: false,
             when: $crate::harness::When::Always,
             cpus: usize::MAX,
-            known_failure: false,
         }
     };
 }
@@ -221,17 +214,11 @@ pub fn run(tests: &[Test], names: &[String]) -> Result<()> {
         };
         let test = tests.iter().find(named).ok_or(anyhow!("no test {name}"))?;
         match attempt(test, test.options.filter(|_| !control), &mut running) {
-            Ok(()) if test.known_failure && !control => {
-                println!("it is marked as a known failure, and passes\nresult FAILED");
-            }
             Ok(()) => println!("result ok"),
             Err(error) if error.is::<Skipped>() => println!("result skipped: {error}"),
             // The arithmetic decides. The check on the test has then told us nothing.
             Err(error) if control && error.is::<OutOfRange>() => {
                 println!("result skipped: EEVDF misses this: {error}");
-            }
-            Err(error) if test.known_failure && error.is::<OutOfRange>() => {
-                println!("result skipped: known failure: {error}");
             }
             Err(error) => println!("{error:#}\nresult FAILED"),
         }

@@ -75,7 +75,7 @@ fn image(names: &[String]) -> Result<Image> {
             .add(&scx_now.with_file_name(sibling))
             .context("build the whole workspace, as `make test` does")?;
     }
-    for tool in ["hackbench", "stress-ng", "cyclictest"] {
+    for tool in ["hackbench", "stress-ng", "cyclictest", "uclampset"] {
         image.add(&which(tool)?)?;
     }
     if names.iter().any(|name| name.contains("prometheus")) {

@@ -25,6 +25,9 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, sysrq_is_a_clean_exit).unattached(),
     test!(Parallel, an_ejection_prints_the_reason_and_our_state).unattached(),
     test!(Parallel, each_blocker_is_named_with_its_fix).unattached().once(),
+    test!(Parallel, check_finds_what_only_a_start_would_meet).unattached().once(),
+    test!(Parallel, it_starts_in_a_container_with_no_configuration).unattached(),
+    test!(Eight, waits_says_when_the_loader_is_stuck).once(),
     test!(Parallel, another_scheduler_is_named_and_left_alone),
     test!(Parallel, a_broken_socket_does_not_stop_scheduling).unattached().once(),
     test!(Parallel, check_needs_no_root_and_loads_nothing).unattached(),
@@ -63,19 +66,18 @@ fn each_blocker_is_named_with_its_fix() -> Result<()> {
     let hidden = [
         ("/sys/kernel/sched_ext", ["no sched_ext", "CONFIG_SCHED_CLASS_EXT"]),
         ("/sys/kernel/btf", ["no BTF", "CONFIG_DEBUG_INFO_BTF"]),
-        ("/boot", ["configuration cannot be read", "/boot/config-"]),
+        ("/proc/sys/kernel", ["no ftrace", "CONFIG_FUNCTION_TRACER"]),
     ];
     for (directory, words) in hidden {
-        shell(&format!(
-            "mount -t tmpfs none {directory}; mount --bind /dev/null /proc/config.gz; true"
-        ))?;
+        shell(&format!("mount -t tmpfs none {directory}"))?;
         let result = refused(0, &words);
-        shell(&format!("umount {directory}; umount /proc/config.gz; true"))?;
+        shell(&format!("umount {directory}"))?;
         result?;
     }
     let failures = [
         (&["--waits"][..], "no scx_now is running"),
         (&["--kconfig", "/nowhere"], "cannot read /nowhere"),
+        (&["--check", "--kconfig", "/nowhere"], "cannot read /nowhere"),
         (&["--metrics", "9477"], "cannot listen on 127.0.0.1:9477"),
     ];
     let _taken = std::net::TcpListener::bind("127.0.0.1:9477")?;
@@ -86,6 +88,41 @@ fn each_blocker_is_named_with_its_fix() -> Result<()> {
     Ok(())
 }
 
+fn check_finds_what_only_a_start_would_meet() -> Result<()> {
+    ensure!(shell("scx_now --check")?.contains("can run here") && scheduler::state() == "disabled");
+    let cases = [
+        ("SCX_SYSFS_PREFIX=/nowhere scx_now --check", "cannot read /nowhere"),
+        ("scx_now --check --btf-custom-path /command", "refused the scheduler"),
+        (
+            "echo 0 T schedule >/tmp/symbols; unshare -m sh -c \
+             'mount --bind /tmp/symbols /proc/kallsyms && scx_now --check'",
+            "CONFIG_KALLSYMS_ALL",
+        ),
+    ];
+    for (command, words) in cases {
+        let (code, text) = run_as(0, "sh", &["-c", command])?;
+        ensure!(code == Some(1) && text.contains(words), "{command}: {code:?} {text}");
+    }
+    Ok(())
+}
+
+fn it_starts_in_a_container_with_no_configuration() -> Result<()> {
+    let inside = "mount -t tmpfs none /boot; mount --bind /dev/null /proc/config.gz; \
+        scx_now --stats 0.1 --json >/tmp/log & \
+        until grep -q wakeups.:[1-9] /tmp/log; do kill -0 $! && sleep 0.2 || exit; done; \
+        kill $! && wait $!";
+    shell(&format!("rm -f /tmp/log; unshare -mpniuf --mount-proc sh -c '{inside}'"))?;
+    ensure!(wait_for(ms(5000), || scheduler::state() == "disabled"));
+    Ok(())
+}
+
+fn waits_says_when_the_loader_is_stuck() -> Result<()> {
+    let text =
+        shell("kill -STOP $(pidof scx_now); scx_now --waits 2>&1; kill -CONT $(pidof scx_now)")?;
+    ensure!(text.contains("scx_now is running, but its loader gave no answer"), "{text}");
+    Ok(())
+}
+
 fn isolcpus_is_named() -> Result<()> {
     refused(0, &["isolcpus=", "boot without it"])
 }
@@ -93,6 +130,8 @@ fn isolcpus_is_named() -> Result<()> {
 fn another_scheduler_is_named_and_left_alone() -> Result<()> {
     let socket = fs::metadata(SOCKET)?.ino();
     refused(0, &["another scheduler, now_", "stop it first"])?;
+    let (code, text) = run_as(0, "scx_now", &["--compare", "2"])?;
+    ensure!(code == Some(1) && text.contains("stop it first"), "{code:?} {text}");
     ensure!(fs::metadata(SOCKET)?.ino() == socket && totals()?.wakeups > 0);
     let (code, text) = run_as(NOBODY, "scx_now", &["--monitor", "1"])?;
     ensure!(code == Some(1) && text.contains("sudo"), "{code:?} {text}");
@@ -205,6 +244,8 @@ fn a_broken_socket_does_not_stop_scheduling() -> Result<()> {
     fs::remove_file("/var/run/scx")?;
     let scheduler = scheduler?;
     ensure!(wait_for(ms(5000), || scheduler.log().contains("wait p50")));
+    let (code, text) = run_as(0, "scx_now", &["--waits"])?;
+    ensure!(code == Some(1) && text.contains("is running, but nothing listens"), "{text}");
     ensure!(
         under_scx_now() && scheduler.log().contains("warning: no stats socket"),
         "{}",

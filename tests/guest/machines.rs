@@ -6,7 +6,6 @@ use std::fs;
 use std::thread::sleep;
 
 use anyhow::{Result, ensure};
-use libbpf_rs::query::MapInfoIter;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
 use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, usage, usage_of_each};
@@ -15,17 +14,16 @@ use scx_now_bench::workloads::shares::{Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
 use scx_now_bench::workloads::{WARM_UP, interrupts, switches};
 
-use crate::harness::{Test, counting, expect, expect_near, start, totals, under_scx_now};
+use crate::harness::{Test, counting, expect, expect_near, start, totals};
 use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, speed_follows_use),
+    test!(Counted, speed_requests_are_counted),
     test!(Counted, an_idle_machine_stays_idle).unattached(),
     test!(Parallel, a_known_cpu_goes_and_comes_back),
     test!(Eight, suspend_and_resume).on(4),
     test!(Eight, partial_takes_only_sched_ext_tasks).with("--partial"),
-    test!(Parallel, heavy_tasks_move_to_big_cores).unattached(),
     test!(TwoCaches, a_known_cpu_goes_and_comes_back).on(2),
     test!(Tickless, a_known_cpu_goes_and_comes_back).on(2),
     test!(Tickless, a_lone_task_stops_the_tick).unattached(),
@@ -42,25 +40,12 @@ pub fn set_online(cpu: usize, online: bool) -> Result<()> {
     Ok(fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), u8::from(online).to_string())?)
 }
 
-/// Some kernels deadlock if a CPU goes offline while they free the task storage of a scheduler that
-/// has just left, as the one of the test before may have. See the limits in docs/compatibility.md.
-fn wait_until_old_maps_are_freed() -> Result<()> {
-    let freed = || {
-        let maps = MapInfoIter::default().filter(|map| map.name == "tasks").count();
-        // A map leaves that list before a worker frees it.
-        maps == usize::from(under_scx_now())
-            && shell("! grep -qs bpf_map_free /proc/[0-9]*/stack").is_ok()
-    };
-    ensure!(wait_for(ms(60_000), freed), "an earlier scheduler's maps were never freed");
-    Ok(())
-}
-
-fn cpu_of(task: &Task) -> Result<usize> {
+pub fn cpu_of(task: &Task) -> Result<usize> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", task.0))?;
     Ok(stat.split(' ').nth(38).unwrap_or_default().parse()?)
 }
 
-fn speed_follows_use() -> Result<()> {
+fn speed_requests_are_counted() -> Result<()> {
     let mean_request = || -> Result<f64> {
         sleep(WARM_UP);
         let (_, stats) = counting(|| usage(ms(500), []))?;
@@ -87,7 +72,6 @@ fn an_idle_machine_stays_idle() -> Result<()> {
 }
 
 fn a_known_cpu_goes_and_comes_back() -> Result<()> {
-    wait_until_old_maps_are_freed()?;
     let capped = Cgroup::top()?.with("cpu.max", "5000 100000")?;
     let (hogs, throttled) = (Watchers::start(4)?, capped.hogs(2)?);
     for _ in 0..3 {
@@ -114,7 +98,6 @@ pub fn suspend() -> Result<()> {
 }
 
 fn suspend_and_resume() -> Result<()> {
-    wait_until_old_maps_are_freed()?;
     let hogs = Crowd::hogs(3)?;
     suspend()?;
     expect("CPUs in use", usage(ms(500), [&hogs])?[0], 1.5..)?;
@@ -128,26 +111,6 @@ fn partial_takes_only_sched_ext_tasks() -> Result<()> {
     timer.task.set_policy(Policy::Ext)?;
     let (_, stats) = counting(|| timer.measure(50))?;
     expect("wake-ups after", stats.wakeups as f64, 40.0..)
-}
-
-/// QEMU has no little cores, so the loader is shown a sysfs in which CPU 0 is one.
-fn heavy_tasks_move_to_big_cores() -> Result<()> {
-    shell(
-        "cd /sys/devices/system && fake=/tmp/fake$PWD && mkdir -p $fake/cpu && cp cpu/online cpu/possible $fake/cpu &&
-         for n in 0 1; do
-           mkdir $fake/cpu/cpu$n && ln -s $PWD/cpu/cpu$n/topology $fake/cpu/cpu$n &&
-           echo $((400 + n * 624)) > $fake/cpu/cpu$n/cpu_capacity
-         done",
-    )?;
-    let _scheduler = Scheduler::start("SCX_TIMEOUT_MS=5000 SCX_SYSFS_PREFIX=/tmp/fake scx_now")?;
-    THIS.pin(&[0])?;
-    let hog = Task::hog()?;
-    sleep(ms(100));
-    hog.pin(&[0, 1])?;
-    sleep(WARM_UP);
-    expect("its CPU", cpu_of(&hog)? as f64, 1.0..)?;
-    ensure!(under_scx_now());
-    Ok(())
 }
 
 fn a_lone_task_stops_the_tick() -> Result<()> {
@@ -257,7 +220,6 @@ fn nice_holds_within_a_crowded_cpuset() -> Result<()> {
 }
 
 fn a_new_cpu_restarts_the_scheduler_in_place() -> Result<()> {
-    wait_until_old_maps_are_freed()?;
     set_online(2, false)?;
     let scheduler = start("")?;
     let attachments = scheduler::attachments();

@@ -6,18 +6,28 @@
 //! `REPEAT=N` runs each test N times, and `SOAK=SECONDS` (with `SEED`) runs the soak alone.
 
 mod cgroups;
+mod compare;
+mod cores;
+#[path = "../fixtures/mod.rs"]
+mod fixtures;
 mod harness;
 mod host;
+mod kcore;
 mod latency;
 mod loader;
+mod locks;
 mod machines;
 mod observe;
+mod placement;
 mod policies;
+mod power;
 mod preemption;
 mod pressure;
 mod quotas;
 mod realtime;
+mod services;
 mod soak;
+mod weights;
 
 use std::process::ExitCode;
 
@@ -27,11 +37,18 @@ fn all_tests() -> Vec<harness::Test> {
         preemption::TESTS,
         policies::TESTS,
         cgroups::TESTS,
+        weights::TESTS,
+        placement::TESTS,
+        locks::TESTS,
         quotas::TESTS,
         realtime::TESTS,
         pressure::TESTS,
         machines::TESTS,
+        cores::TESTS,
+        power::TESTS,
         observe::TESTS,
+        services::TESTS,
+        compare::TESTS,
         loader::TESTS,
         soak::TESTS,
     ]

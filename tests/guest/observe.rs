@@ -31,7 +31,7 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, prometheus_accepts_and_scrapes_the_metrics).with(METRICS).once(),
 ];
 
-const METRICS: &str = "--metrics 9477";
+pub const METRICS: &str = "--metrics 9477";
 const HOSTILE: &CStr = c"\x1b[2J\"\\\n\xff";
 const HOSTILE_SHOWN: &str = r#"\u{1b}[2J"\\\n\xff"#;
 
@@ -63,8 +63,11 @@ fn the_loader_is_small_and_quiet() -> Result<()> {
     expect("MB", resident_mb(scheduler.process())?, ..20.0)
 }
 
-fn waits() -> Result<Vec<Wait>> {
-    shell("scx_now --waits --json")?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+pub fn waits(filter: &str) -> Result<Vec<Wait>> {
+    shell(&format!("scx_now --waits --json {filter}"))?
+        .lines()
+        .map(|line| Ok(serde_json::from_str(line)?))
+        .collect()
 }
 
 /// A task that sets itself up, sleeps, and then works. Only its last wait is meant to be long.
@@ -131,7 +134,7 @@ fn each_wait_gets_the_right_reason() -> Result<()> {
         sleep_until(at + ms(200));
     }
 
-    let waits = waits()?;
+    let waits = waits("")?;
     let of = |pid: nix::unistd::Pid| waits.iter().find(|wait| wait.pid == pid.as_raw() as u32);
     for (pid, reason, behind) in expected {
         let wait = of(pid).with_context(|| format!("no {reason} wait in {waits:?}"))?;
@@ -190,7 +193,7 @@ fn stats_print_and_the_monitor_survives_a_restart() -> Result<()> {
     Ok(())
 }
 
-fn scrape() -> Result<String> {
+pub fn scrape() -> Result<String> {
     shell("wget -qO- http://127.0.0.1:9477/metrics")
 }
 
@@ -211,7 +214,7 @@ fn hostile_waiter(top: &Cgroup) -> Result<(Task, Cgroup)> {
 fn hostile_names_stay_text() -> Result<()> {
     let top = Cgroup::top()?;
     let (task, _group) = hostile_waiter(&top)?;
-    let waits = waits()?;
+    let waits = waits("")?;
     let wait = waits.iter().find(|wait| wait.pid == task.0.as_raw() as u32).context("no wait")?;
     ensure!(
         wait.task == HOSTILE_SHOWN && wait.cgroup == r#"/scx_now_bench/a"\\\u{1b}\xfe"#,
@@ -219,8 +222,15 @@ fn hostile_names_stay_text() -> Result<()> {
     );
     let (table, metrics) = (shell("scx_now --waits")?, scrape()?);
     ensure!(table.contains(HOSTILE_SHOWN), "{table}");
-    ensure!(metrics.contains(r#"task="\\u{1b}[2J\"\\\\\\n\\xff""#), "{metrics}");
-    ensure!((table + &metrics).chars().all(|c| c == '\n' || c.is_ascii_graphic() || c == ' '));
+    // OpenMetrics escapes three characters, and a label has to be UTF-8.
+    let labels =
+        "task=\"\x1b[2J\\\"\\\\\\n\u{fffd}\",cgroup=\"/scx_now_bench/a\\\"\\\\\x1b\u{fffd}\"";
+    ensure!(metrics.contains(labels), "{metrics}");
+    ensure!(
+        (table + &shell("scx_now --top 0.5 | head -n 9")?)
+            .chars()
+            .all(|c| c == '\n' || c.is_ascii_graphic() || c == ' ')
+    );
     Ok(())
 }
 

@@ -23,7 +23,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, nobody_starves).on(4),
     test!(Eight, pinned_and_unpinned_tasks_share),
     test!(Eight, a_cpu_that_was_crowded_serves_everyone_again).on(4),
-    test!(Eight, no_task_waits_beside_an_idle_cpu).on(4).known_failure(),
+    test!(Eight, no_task_waits_beside_an_idle_cpu).on(4),
     test!(Eight, a_stopped_or_killed_loader_harms_nothing).unattached().once(),
     test!(Eight, fifty_attachments_under_load).on(2).unattached().long(),
     test!(Parallel, hackbench_and_stress_ng),
@@ -32,7 +32,7 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, tasks_without_an_account_keep_running).unattached(),
     test!(Parallel, five_thousand_hogs).unattached().long(),
     test!(Parallel, tasks_that_cannot_migrate_keep_running),
-    test!(TwoCaches, no_task_waits_beside_an_idle_cpu).known_failure(),
+    test!(TwoCaches, no_task_waits_beside_an_idle_cpu),
     test!(Numa, affinity_and_cpuset_churn),
     test!(Sparse, hackbench_and_stress_ng),
 ];
@@ -150,14 +150,19 @@ pub fn a_fork_storm_with_little_memory() -> Result<()> {
 /// Memory cannot be made to run out just as an account is opened, so the accounts are taken away.
 fn tasks_without_an_account_keep_running() -> Result<()> {
     let _scheduler = start("")?;
-    let (hogs, timer) = (Watchers::start(2 * n())?, Periodic::timer(ms(10))?);
     let map = MapInfoIter::default().filter(|map| map.name == "tasks").last().context("no map")?;
     let accounts = MapHandle::from_map_id(map.id)?;
-    for task in hogs.tasks.iter().take(n()).chain([&timer.task]) {
-        // SAFETY: takes no pointer.
-        let pidfd = unsafe { libc::syscall(libc::SYS_pidfd_open, task.0.as_raw(), 0) };
-        accounts.delete(&(pidfd as i32).to_ne_bytes())?;
-    }
+    let _with_accounts = Crowd::hogs(n())?;
+    let others: Vec<_> = accounts.keys().collect();
+    let (hogs, timer) = (Watchers::start(n())?, Periodic::timer(ms(10))?);
+    // An account that is taken away would stay in its CPU's load, so they are asleep for it.
+    let signal =
+        |signal| hogs.tasks.iter().chain([&timer.task]).try_for_each(|task| task.signal(signal));
+    signal(Signal::SIGSTOP)?;
+    sleep(ms(300));
+    let own: Vec<_> = accounts.keys().filter(|key| !others.contains(key)).collect();
+    own.iter().try_for_each(|key| accounts.delete(key))?;
+    signal(Signal::SIGCONT)?;
     hogs.reset();
     let (figures, stats) = counting(|| timer.measure(100))?;
     expect("queued without an account", stats.degraded as f64, 20.0..)?;

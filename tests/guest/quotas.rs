@@ -17,7 +17,7 @@ use crate::harness::{Test, counting, expect, expect_near, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, quotas_nest).known_failure().and_eevdf(),
+    test!(Eight, quotas_nest).and_eevdf(),
     test!(Counted, a_quota_holds_for_many_light_tasks).and_eevdf(),
     test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
     test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),

@@ -18,7 +18,7 @@ use scx_now_bench::workloads::tools::shell;
 
 use crate::harness::{OutOfRange, Test, check_kernel_log, expect, start, totals, under_scx_now};
 use crate::observe::resident_mb;
-use crate::{machines, pressure, test};
+use crate::{locks, machines, pressure, test, weights};
 
 pub const TESTS: &[Test] = &[test!(Soak, soak).unattached()];
 
@@ -39,14 +39,20 @@ fn some_policy(random: &mut Rng) -> Policy {
 }
 
 fn some_tasks(random: &mut Rng) -> Result<Crowd> {
-    let (kind, count) = (random.u8(..5), random.usize(1..25));
+    let (kind, count) = (random.u8(..9), random.usize(1..25));
     if kind == 0 {
         return chatter(u64::MAX);
+    }
+    if kind == 4 {
+        return Crowd::of(1, |_| weights::crowd(10 * count, now() + ms(1000)));
     }
     Crowd::of(count, |_| match kind {
         1 => napper(),
         2 => Task::repeat(|| nix::sched::sched_yield().unwrap_or(())),
         3 => Task::repeat(|| drop(Task::spawn(|| Ok(())).map(Task::join))),
+        5 => weights::session(2),
+        6 => Task::repeat(|| _ = std::fs::write("/tmp/contended", [0; 1 << 16])),
+        7 if count < 5 => locks::boosted_hog(),
         _ => Task::hog(),
     })
 }
@@ -80,6 +86,7 @@ fn disturb(
             sleep(ms(200));
             loader.process().signal(Signal::SIGCONT)
         }
+        398 => scheduler::ask::<serde_json::Value>("cgroups").map(drop),
         _ => scheduler::ask::<serde_json::Value>("waits").map(drop),
     }
 }

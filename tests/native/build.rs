@@ -7,7 +7,7 @@ use std::path::PathBuf;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=../../include");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    let mut bindings = bindgen::Builder::default()
+    let bindings = bindgen::Builder::default()
         .allowlist_file(".*/\\.\\./include/.*")
         .rustified_enum(".*")
         .derive_partialeq(true)
@@ -16,9 +16,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_macro_fallback_build_dir(&out)
         .wrap_static_fns(true)
         .wrap_static_fns_path(out.join("wrappers"));
+    let mut includes = String::new();
     for header in std::fs::read_dir(std::env::current_dir()?.join("../../include"))? {
-        bindings = bindings.header(header?.path().to_string_lossy());
+        includes += &format!("#include {:?}\n", header?.path());
     }
+    std::fs::write(out.join("all.h"), includes)?;
+    let bindings = bindings.header(out.join("all.h").to_string_lossy());
     // They are pure functions of their arguments, so only those that take pointers are unsafe.
     let declarations = bindings.generate()?.to_string();
     let mut safe = String::new();

@@ -56,7 +56,7 @@ fn schedule(bpf: &mut BpfScheduler, queue: &mut Queue) {
         task.cpu = if idle >= 0 { idle } else { RL_CPU_ANY };
         // If the ring is full, the task stays first.
         if bpf.dispatch_task(&task).is_ok() {
-            queue.pop();
+            queue.remove(&task);
         }
     }
     bpf.notify_complete(queue.len() as u64);
@@ -66,7 +66,7 @@ fn run(opts: &Opts) -> Result<()> {
     scx_now::init_logging(opts.verbose);
     kernel::require_ready(false)?;
     let slice_ns = opts.slice_us * 1000;
-    let mut queue = Queue::new(slice_ns, std::thread::available_parallelism()?.get());
+    let mut queue = Queue::new(slice_ns);
 
     let mut object = MaybeUninit::uninit();
     let mut bpf =

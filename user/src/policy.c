@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The functions of include/ are inline, so this gives Rust something to link to. */
-#include "vtime.h"
+#include "pick.h"
 
 u64 policy_start(void)
 {
@@ -8,34 +8,28 @@ u64 policy_start(void)
 }
 
 /* The framework reports weights on the scale of cpu.weight. */
-u32 policy_weight(u32 reported)
+u64 policy_share(u32 reported)
 {
-	return group_weight(reported, false);
+	return share_of_weight(group_weight(reported));
 }
 
-u64 policy_charge(u64 vtime, u64 level, u64 ran_ns, u32 weight, u64 slice_ns)
+/* A task is back, having run for @ran_ns, and perhaps @slept. Returns its deadline. */
+u64 policy_return(struct account *a, struct runq *q, u64 ran_ns, bool slept, u64 slice_ns)
 {
-	u64 share = share_of_weight(weight);
-
-	return limit_credit(vtime_charge(vtime, level, ran_ns, share), level,
-			    credit_in_vt(credit_for(slice_ns, 0), share));
+	q->load += a->share;
+	account_charge(a, q, ran_ns);
+	if (slept)
+		account_return(a, q, false);
+	if (slept || !a->left_ns)
+		account_renew(a, QUANTUM_NS, longest_turn_ns(slice_ns, a->share, q->load));
+	if (slept)
+		a->burst_ns = 0;
+	return deadline_of(a, q->level);
 }
 
-u64 policy_slice(u64 slice_ns, u32 tasks_per_cpu, u32 weight)
+bool policy_is_due(const struct account *a, u64 level)
 {
-	return slice_for(slice_ns, tasks_per_cpu, share_of_weight(weight),
-			 share_of_weight(NICE_0_WEIGHT));
-}
-
-u64 policy_deadline(u64 vtime, u64 level, u64 request_ns, u32 weight, u64 slice_ns)
-{
-	return deadline_of(vtime, level, request_ns, share_of_weight(weight),
-			   credit_for(slice_ns, 0));
-}
-
-u64 policy_level(u64 level, u64 vtime, u64 deadline)
-{
-	return level_after_pick(level, vtime, deadline);
+	return is_due(a, level);
 }
 
 s64 policy_offset(u64 a, u64 b)

@@ -5,29 +5,47 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::bpf::{DispatchedTask, QueuedTask};
 
-// SAFETY: these match `policy.c`, and are pure functions of integers.
+/// `struct runq` in `account.h`.
+#[repr(C)]
+struct Runq {
+    level: u64,
+    load: u64,
+}
+
+/// `struct account` there.
+#[repr(C)]
+#[derive(Default)]
+struct Account {
+    vtime: u64,
+    share: u64,
+    burst_ns: u64,
+    request_ns: u64,
+    left_ns: u64,
+    priority: u32,
+}
+
+// SAFETY: these match `policy.c`, and touch nothing but their arguments.
 unsafe extern "C" {
     safe fn policy_start() -> u64;
-    safe fn policy_weight(reported: u32) -> u32;
-    safe fn policy_charge(vtime: u64, level: u64, ran_ns: u64, weight: u32, slice_ns: u64) -> u64;
-    safe fn policy_slice(slice_ns: u64, tasks_per_cpu: u32, weight: u32) -> u64;
-    safe fn policy_deadline(
-        vtime: u64,
-        level: u64,
-        request_ns: u64,
-        weight: u32,
+    safe fn policy_share(reported: u32) -> u64;
+    safe fn policy_return(
+        account: &mut Account,
+        runq: &mut Runq,
+        ran_ns: u64,
+        slept: bool,
         slice_ns: u64,
     ) -> u64;
-    safe fn policy_level(level: u64, vtime: u64, deadline: u64) -> u64;
+    safe fn policy_is_due(account: &Account, level: u64) -> bool;
     safe fn policy_offset(a: u64, b: u64) -> i64;
 }
 
 /// The framework does not report exits, so accounts that have been quiet for this long are closed.
 const FORGET_NS: i64 = 60_000_000_000;
 
-struct Account {
-    vtime: u64,
-    deadline: u64,
+const ENQUEUE_WAKEUP: u64 = 1;
+
+struct Record {
+    account: Account,
     /// When the last run that it was charged for ended.
     stopped_at: u64,
 }
@@ -50,18 +68,19 @@ impl PartialOrd for Deadline {
 
 pub struct Queue {
     slice_ns: u64,
-    cpus: usize,
-    level: u64,
-    accounts: HashMap<i32, Account>,
+    /// The whole machine counts as one CPU, whose load is the tasks that wait here.
+    runq: Runq,
+    records: HashMap<i32, Record>,
     tidied_at: u64,
-    /// By deadline and pid.
-    waiting: BTreeMap<(Deadline, i32), DispatchedTask>,
+    /// By deadline and pid, each with the share that it adds to the load.
+    waiting: BTreeMap<(Deadline, i32), (DispatchedTask, u64)>,
 }
 
 impl Queue {
-    pub fn new(slice_ns: u64, cpus: usize) -> Self {
-        let (accounts, waiting) = Default::default();
-        Self { slice_ns, cpus, level: policy_start(), accounts, tidied_at: 0, waiting }
+    pub fn new(slice_ns: u64) -> Self {
+        let (records, waiting) = Default::default();
+        let runq = Runq { level: policy_start(), load: 0 };
+        Self { slice_ns, runq, records, tidied_at: 0, waiting }
     }
 
     pub fn len(&self) -> usize {
@@ -71,46 +90,45 @@ impl Queue {
     /// Charges a task for its last run, and queues it.
     pub fn push(&mut self, task: &QueuedTask) {
         self.tidy(task.stop_ts);
-        let new = Account { vtime: self.level, deadline: self.level, stopped_at: 0 };
-        let account = self.accounts.entry(task.pid).or_insert(new);
+        let account = Account { vtime: self.runq.level, ..Account::default() };
+        let record = self.records.entry(task.pid).or_insert(Record { account, stopped_at: 0 });
         // A change of affinity queues a task again without its having run.
-        let ran_ns = match std::mem::replace(&mut account.stopped_at, task.stop_ts) {
+        let ran_ns = match std::mem::replace(&mut record.stopped_at, task.stop_ts) {
             before if before == task.stop_ts => 0,
             _ => policy_offset(task.stop_ts, task.start_ts).max(0) as u64,
         };
-        // Only now is it known to have had its turn: once sent, a task waits on in the kernel.
-        if ran_ns > 0 {
-            self.level = policy_level(self.level, account.vtime, account.deadline);
-        }
-        let (weight, level) = (policy_weight(task.weight as u32), self.level);
-        account.vtime = policy_charge(account.vtime, level, ran_ns, weight, self.slice_ns);
+        let (account, slept) = (&mut record.account, task.flags & ENQUEUE_WAKEUP != 0);
+        account.share = policy_share(task.weight as u32);
 
-        let tasks_per_cpu = 1 + self.waiting.len() / self.cpus;
         let mut entry = DispatchedTask::new(task);
-        entry.slice_ns = policy_slice(self.slice_ns, tasks_per_cpu as u32, weight);
-        entry.vtime = policy_deadline(
-            account.vtime,
-            level,
-            ran_ns.min(entry.slice_ns),
-            weight,
-            self.slice_ns,
-        );
-        account.deadline = entry.vtime;
-        self.waiting.insert((Deadline(entry.vtime), task.pid), entry);
+        entry.vtime = policy_return(account, &mut self.runq, ran_ns, slept, self.slice_ns);
+        entry.slice_ns = account.left_ns;
+        let key = (Deadline(entry.vtime), task.pid);
+        if let Some((_, share)) = self.waiting.insert(key, (entry, account.share)) {
+            self.runq.load -= share;
+        }
     }
 
+    /// The earliest deadline among the tasks that are due, or else among all.
     pub fn first(&self) -> Option<DispatchedTask> {
-        self.waiting.first_key_value().map(|(_, task)| task.clone())
+        let tasks = || self.waiting.values().map(|(task, _)| task);
+        let due = |task: &&DispatchedTask| {
+            let record = self.records.get(&task.pid);
+            record.is_none_or(|record| policy_is_due(&record.account, self.runq.level))
+        };
+        tasks().find(due).or(tasks().next()).cloned()
     }
 
-    /// The first task has been sent.
-    pub fn pop(&mut self) {
-        self.waiting.pop_first();
+    /// That task has been sent.
+    pub fn remove(&mut self, task: &DispatchedTask) {
+        if let Some((_, share)) = self.waiting.remove(&(Deadline(task.vtime), task.pid)) {
+            self.runq.load -= share;
+        }
     }
 
     fn tidy(&mut self, now: u64) {
         if policy_offset(now, self.tidied_at) > FORGET_NS {
-            self.accounts.retain(|_, account| policy_offset(now, account.stopped_at) < FORGET_NS);
+            self.records.retain(|_, record| policy_offset(now, record.stopped_at) < FORGET_NS);
             self.tidied_at = now;
         }
     }

@@ -32,7 +32,7 @@ const CLIFF_PERIOD: Duration = ms(10);
 
 /// Requests arrive at random, at a rate that would keep `load` of the machine busy. Each is timed
 /// from its arrival, however late the dispatcher is.
-fn serve(load: f64, span: Duration) -> Result<Figures> {
+pub fn serve(load: f64, span: Duration) -> Result<Figures> {
     let (latencies, count) = (Latencies::new()?, cpus().len());
     let mean_gap = REQUEST.div_f64(load * count as f64);
     let (mut random, mut arrival) = (fastrand::Rng::with_seed(1), Duration::ZERO);

@@ -13,48 +13,69 @@ proptest! {
 
     #[test]
     fn members_divide_their_groups_weight(cpu_weight in 1..=10_000u32, nices in vec(-10..10, 1..50)) {
-        let weight = group_weight(cpu_weight, false);
+        let weight = group_weight(cpu_weight);
         let load: u32 = nices.iter().map(|&nice| nice_weight(nice)).sum();
         let part = |&nice| share_in_parent(share_of_weight(nice_weight(nice)), weight, load.into());
         let (sum, whole) = (nices.iter().map(part).sum::<u64>(), share_of_weight(weight));
-        prop_assert!(sum <= whole && whole - sum <= nices.len() as u64);
+        prop_assert!(whole.abs_diff(sum) <= nices.len() as u64);
     }
 
     #[test]
     fn a_share_is_the_product_down_the_tree(levels in vec((50..=1000u32, 0..3000u32), 1..5)) {
         let (mut share, mut member, mut exact) = (share_of_weight(1024), 1024, 1024.0);
         for (cpu_weight, siblings) in levels {
-            let weight = group_weight(cpu_weight, false);
+            let weight = group_weight(cpu_weight);
             share = share_in_parent(share, weight, (member + siblings).into());
             exact *= f64::from(weight) / f64::from(member + siblings);
             member = weight;
         }
-        prop_assert!((share as f64 / 65536.0 / exact - 1.0).abs() < 1e-4);
+        prop_assert!((share as f64 / 1024.0 / exact - 1.0).abs() < 1e-2);
     }
 
     #[test]
-    fn any_load_gives_a_usable_share(share in share(), cpu_weight in 0..=10_000u32, idle: bool, load: u64) {
-        let weight = group_weight(cpu_weight, idle);
-        prop_assert!((64..=share_of_weight(weight).max(64)).contains(&share_in_parent(share, weight, load)));
+    fn any_load_gives_a_usable_share(share in share(), cpu_weight in 0..=10_000u32, load: u64) {
+        let weight = group_weight(cpu_weight);
+        prop_assert!((1..=share_of_weight(weight).max(1)).contains(&share_in_parent(share, weight, load)));
     }
 
     #[test]
-    fn a_smoothed_load_lies_between_the_old_and_the_new(usual in 0..1u64 << 36, load in -5000..1i64 << 36, ran: u64) {
-        let (smooth, load) = (smooth_load(usual, load, ran), load.max(1) as u64);
-        prop_assert!((usual.min(load)..=usual.max(load)).contains(&smooth));
-        prop_assert!(smooth <= 2 * load && load <= 2 * smooth);
+    fn a_meter_settles_at_its_level(level in 1..1_000_000u64, step in MS / 2..8 * MS) {
+        let mut sum = 0;
+        for _ in 0..500 * MS / step {
+            sum = sum - meter_decay(sum, step) + level * step;
+        }
+        let kept = (sum - meter_decay(sum, step)) as f64 / (32 * MS) as f64;
+        prop_assert!((kept / level as f64 - 1.0).abs() < 0.01);
+        prop_assert_eq!(meter_decay(sum, u64::MAX), sum);
+    }
+
+    /// One task, beside siblings that are never short of tasks, in a group that gets so many CPUs.
+    #[test]
+    fn a_claim_settles_at_what_its_tasks_can_use(weight in 1..=102_400u32, siblings in 1024..100_000u64, cpus in 2..64u64) {
+        let claim = (0..100).fold(weight.into(), |claim, _| claim_of(weight, 1024, siblings + claim, cpus * 1024));
+        let worth = cpus as f64 * claim as f64 / (siblings + claim) as f64;
+        prop_assert!(worth < 1.35 && (claim == u64::from(weight) || worth > 1.0));
     }
 
     #[test]
-    fn an_instalment_never_exceeds_the_bill(bill in prop_oneof![any::<i64>(), 0..1_000_000_000i64], ran: u64) {
-        prop_assert!(bill_instalment(bill, ran) <= bill.max(0) as u64);
+    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, earned: u64, advance: u64) {
+        prop_assert!(earning_ns(slept, earned, advance) <= slept.min(32 * MS));
+        prop_assert_eq!(earning_ns(slept, 0, advance), 0);
     }
 
     #[test]
-    fn quota_costs_are_exact_and_refundable(quota in 1000..1u64 << 40, period in 1000..=1_000_000u64, ran in 0..60_000 * MS) {
-        let cost = |ran| quota_cost_ns(quota_of(quota, period, 0), ran);
-        prop_assert_eq!(cost(ran as i64) as u128, u128::from(ran) * u128::from(period) / u128::from(quota));
-        prop_assert_eq!(cost(-(ran as i64)), -cost(ran as i64));
+    fn quota_costs_are_exact(quota in 1000..1u64 << 40, period in 1000..=1_000_000u64, ran in 0..60_000 * MS) {
+        let cost = quota_cost_ns(quota_of(quota, period, 0), ran);
+        prop_assert_eq!(u128::from(cost), u128::from(ran) * u128::from(period) / u128::from(quota));
+    }
+
+    #[test]
+    fn a_parked_task_waits_for_its_group_and_at_most_a_quarter_period_more(
+        now in moment(), owed in 0..1000 * MS, quota in 1000..400_000u64, ran in 0..100 * MS, share in share(), whole in share(),
+    ) {
+        let paid_at = now.wrapping_add(owed);
+        let release = quota_release_at(quota_of(quota, 100_000, 0), paid_at, now, ran, share, whole);
+        prop_assert!((0..=25 * MS as i64).contains(&time_offset(release, paid_at)));
     }
 
     #[test]
@@ -63,7 +84,7 @@ proptest! {
     ) {
         let quota = quota_of(quota_us, period_us, burst_us);
         let rested = quota_expire(quota, now.wrapping_sub(1 << 50), now);
-        let after = |us: u64| rested.wrapping_add_signed(quota_cost_ns(quota, us as i64 * 1000));
+        let after = |us: u64| rested.wrapping_add(quota_cost_ns(quota, us * 1000));
         let allowance_us = quota_us + burst_us.min(quota_us);
         prop_assert!(!time_after(after(allowance_us * 998 / 1000), now));
         prop_assert!(time_after(after(allowance_us + 1), now));

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Property tests of `include/`. They are seeded, so every run tries the same cases.
 
+mod account;
+mod calls;
+mod decisions;
 mod heap;
 mod limits;
-mod preempt;
-mod vtime;
+mod place;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -18,6 +20,10 @@ fn seeded(cases: u32) -> ProptestConfig {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+fn at(base: u64, offset: i64) -> u64 {
+    base.wrapping_add_signed(offset)
 }
 
 /// A moment anywhere, but mostly near where unsigned or signed numbers wrap.
@@ -38,7 +44,7 @@ fn share() -> impl Strategy<Value = u64> {
     prop_oneof![
         (-20..20)
             .prop_map(|nice| scx_now_native::share_of_weight(scx_now_native::nice_weight(nice))),
-        64..10_000u64,
-        64..=(102_400u64 << 16),
+        1..10_000u64,
+        1..=(102_400u64 << 10),
     ]
 }

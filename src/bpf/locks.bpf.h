@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Lock holders. A task with a low weight or a spent quota can be left waiting for a second, and so
+ * can everyone who needs a lock that it holds.
+ *
+ * So while a task sleeps for a lock, a timer looks for the task that stands in its way, and has
+ * that one's CPU lend it a turn. The loan ends when the borrower wakes another, which is when it
+ * lets go, and is charged like any other time. Nothing is lent unless somebody is waiting.
+ */
+#pragma once
+
+#include "arch.bpf.h"
+#include "task.bpf.h"
+
+/* The flags of the contention_begin tracepoint, for the locks that sleep and name their owner. */
+#define LCB_F_READ 0x02
+#define LCB_F_WRITE 0x04
+#define LCB_F_MUTEX 0x20
+#define OWNER_FLAGS 7UL
+#define RWSEM_WAITER_FLAGS 6UL
+#define TASK_UNINTERRUPTIBLE 2
+
+/* Where in a pthread mutex glibc keeps the owner's thread id. */
+#define MUTEX_OWNER_OFFSET 8
+
+/* From 6.13. Without it, only owners in the initial pid namespace are found. */
+struct task_struct *bpf_task_from_vpid(s32 vpid) __ksym __weak;
+
+/* The tasks that went to sleep for a lock on one CPU, by pid. The timer reads it with no lock. */
+struct lock_watch {
+	struct bpf_timer timer;
+	u64 waiters[BATCH];
+	u32 armed;
+};
+
+DEFINE_ARRAY(lock_watches, struct lock_watch, 0);
+
+/* Older kernels keep the waiters in a list. */
+struct mutex___list {
+	struct list_head wait_list;
+} __attribute__((preserve_access_index));
+
+struct rw_semaphore___list {
+	struct list_head wait_list;
+} __attribute__((preserve_access_index));
+
+SEC("tp_btf/contention_begin")
+int BPF_PROG(note_contention, void *lock, unsigned int flags)
+{
+	struct task_ctx *t;
+
+	if ((flags == LCB_F_MUTEX || flags == LCB_F_READ || flags == LCB_F_WRITE) &&
+	    (t = task_ctx(bpf_get_current_task_btf()))) {
+		t->lock.address = (u64)lock;
+		t->lock.kind = flags == LCB_F_MUTEX ? LOCK_MUTEX : LOCK_RWSEM;
+	}
+	return 0;
+}
+
+/* Between an owner and the next, the task that was woken to take the lock stands in the way. */
+static u64 mutex_blocker(struct mutex *mutex)
+{
+	u64 owner = BPF_CORE_READ(mutex, owner.counter) & ~OWNER_FLAGS;
+	struct mutex_waiter *first;
+
+	if (owner)
+		return owner;
+	if (bpf_core_field_exists(mutex->first_waiter))
+		first = BPF_CORE_READ(mutex, first_waiter);
+	else
+		first = (void *)BPF_CORE_READ((struct mutex___list *)mutex, wait_list.next);
+	return (u64)BPF_CORE_READ(first, task);
+}
+
+/* Of several readers, only the last to have come is known. */
+static u64 rwsem_blocker(struct rw_semaphore *rwsem)
+{
+	struct rwsem_waiter *first;
+
+	if (BPF_CORE_READ(rwsem, count.counter) & ~RWSEM_WAITER_FLAGS)
+		return BPF_CORE_READ(rwsem, owner.counter) & ~OWNER_FLAGS;
+	if (bpf_core_field_exists(rwsem->first_waiter))
+		first = BPF_CORE_READ(rwsem, first_waiter);
+	else
+		first = (void *)BPF_CORE_READ((struct rw_semaphore___list *)rwsem, wait_list.next);
+	return (u64)BPF_CORE_READ(first, task);
+}
+
+/* The address of the task that stands in the way of @t. Any other number finds no task. */
+static u64 blocker_of(const struct task_ctx *t)
+{
+	if (t->lock.kind == LOCK_USER)
+		return t->lock.address;
+	/* PREEMPT_RT builds both on rt_mutex, which has a priority inheritance of its own. */
+	if (!bpf_core_field_exists(struct mutex, owner))
+		return 0;
+	if (t->lock.kind == LOCK_MUTEX)
+		return mutex_blocker((void *)t->lock.address);
+	return rwsem_blocker((void *)t->lock.address);
+}
+
+/* Ask for a loan to the task at @address, if it waits, and owes less than @limit_ns. */
+__noinline bool ask_for_loan(u64 address, u64 limit_ns)
+{
+	struct task_ctx *t = task_at(address);
+	struct cpu_ctx *c;
+
+	if (!t || (t->life != LIFE_QUEUED && t->life != LIFE_PARKED) || !(c = cpu_ctx(t->cpu)) ||
+	    !can_borrow(&t->account, level_of(c), limit_ns))
+		return false;
+	WRITE_ONCE(c->asked.favourite, bpf_core_cast((void *)address, struct task_struct)->pid);
+	scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
+	return true;
+}
+
+/* Returns when to look again, which is less often the longer it takes, or NEVER_NS. */
+__noinline u64 help_waiter(u64 address, u64 now)
+{
+	struct task_ctx *t = task_at(address);
+	u64 wait_ns;
+
+	if (!t || t->life != LIFE_ASLEEP || t->lock.kind == LOCK_NONE)
+		return NEVER_NS;
+	wait_ns = time_delta(now, t->since);
+	if (wait_ns > STARVED_NS)
+		return NEVER_NS;
+	/* Half the limit, so that no loan is forgiven. */
+	if (ask_for_loan(blocker_of(t), MAX_DEBT_NS / 2))
+		count(loans);
+	return at_least(wait_ns / 4, QUANTUM_NS);
+}
+
+static void watch_locks_in(struct lock_watch *watch, u64 delay_ns)
+{
+	if (!__sync_lock_test_and_set(&watch->armed, true) &&
+	    bpf_timer_start(&watch->timer, delay_ns, 0)) {
+		WRITE_ONCE(watch->armed, false);
+		count(degraded);
+	}
+}
+
+static int check_locks(void *map, int *cpu, struct lock_watch *watch)
+{
+	u64 now = clock_now(), delay_ns = NEVER_NS;
+
+	__sync_lock_test_and_set(&watch->armed, false);
+	for (int i = 0; i < BATCH; i++)
+		delay_ns = at_most(delay_ns, help_waiter(READ_ONCE(watch->waiters[i]), now));
+	if (delay_ns != NEVER_NS)
+		watch_locks_in(watch, at_most(delay_ns, SHORT_SLICE_NS));
+	return 0;
+}
+
+/* The word may be anything, so only a thread of the same process is believed. */
+static void note_user_owner(struct task_struct *p, struct task_ctx *t, u64 mutex)
+{
+	struct task_struct *owner;
+	s32 tid;
+
+	if (bpf_probe_read_user(&tid, sizeof(tid), (void *)mutex + MUTEX_OWNER_OFFSET) || tid <= 0)
+		return;
+	owner = bpf_ksym_exists(bpf_task_from_vpid) ? bpf_task_from_vpid(tid)
+						    : bpf_task_from_pid(tid);
+	if (!owner)
+		return;
+	if (owner->tgid == p->tgid)
+		t->lock = (struct task_lock){ (u64)owner, LOCK_USER };
+	bpf_task_release(owner);
+}
+
+/* @p goes to sleep on @c, perhaps for a lock. A borrower has no claim to pass on. */
+static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t,
+				       const struct cpu_ctx *c)
+{
+	struct lock_watch *watch;
+	u32 cpu = c->id;
+	u64 mutex;
+
+	if (!(p->__state & TASK_UNINTERRUPTIBLE)) {
+		t->lock.kind = LOCK_NONE;
+		if ((mutex = awaited_user_mutex(p)))
+			note_user_owner(p, t, mutex);
+	}
+	if (t->lock.kind == LOCK_NONE || t->account.priority == PRIORITY_LOAN ||
+	    !(watch = bpf_map_lookup_elem(&lock_watches, &cpu)))
+		return;
+	WRITE_ONCE(watch->waiters[(u32)p->pid % BATCH], (u64)p);
+	watch_locks_in(watch, QUANTUM_NS);
+}
+
+static void note_wakeup(struct task_ctx *t)
+{
+	if (t->lock.kind == LOCK_USER)
+		t->lock.kind = LOCK_NONE;
+}
+
+/* The task that runs on @here has a loan, and has just woken another. */
+static void end_loan(struct cpu_ctx *here)
+{
+	struct task_ctx *t = task_at(here->turn.task);
+
+	if (t)
+		account_end_turn(&t->account);
+	scx_bpf_kick_cpu(here->id, SCX_KICK_PREEMPT);
+}
+
+static s32 locks_init(void)
+{
+	u32 i;
+
+	bpf_for(i, 0, nr_cpus) {
+		u32 cpu = i;
+		struct lock_watch *watch = bpf_map_lookup_elem(&lock_watches, &cpu);
+
+		if (!watch || bpf_timer_init(&watch->timer, &lock_watches, CLOCK_MONOTONIC) ||
+		    bpf_timer_set_callback(&watch->timer, check_locks))
+			return -ENOMEM;
+	}
+	return 0;
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Lock holders with little claim to a CPU, and boosts by priority inheritance.
+
+use std::slice::from_ref;
+use std::thread;
+
+use anyhow::Result;
+use scx_now_bench::sync::Mutex;
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, work};
+use scx_now_bench::workloads::latency::Periodic;
+use scx_now_bench::workloads::shares::settled;
+use scx_now_bench::workloads::{Figures, locks};
+
+use crate::harness::{Test, expect, expect_near, n};
+use crate::test;
+
+pub const TESTS: &[Test] = &[
+    test!(Eight, a_throttled_lock_holder_is_let_finish).on(4),
+    test!(Eight, a_low_weight_lock_holder_is_let_finish).on(4),
+    test!(Eight, a_pthread_mutex_holder_is_let_finish).on(4),
+    test!(Eight, boosts_earn_a_hog_nothing).on(1).and_eevdf(),
+    test!(Eight, a_light_task_keeps_its_credit_through_boosts).on(4),
+];
+
+const LONGEST_US: f64 = 15_000.0;
+
+fn a_throttled_lock_holder_is_let_finish() -> Result<()> {
+    let figures = locks::in_a_cgroup("cpu.max", "5000 100000")?;
+    expect("longest", figures["max"], ..LONGEST_US)?;
+    expect_near("CPUs", figures["holders"], 0.05, 0.05)
+}
+
+/// Two holders at nice 19 are due 0.015 CPUs, and rescues may add 0.012.
+fn a_low_weight_lock_holder_is_let_finish() -> Result<()> {
+    let check = |figures: Figures| {
+        expect("longest", figures["max"], ..LONGEST_US)?;
+        expect("CPUs", figures["holders"], ..0.03)
+    };
+    check(locks::with_policy(Policy::Nice(19))?)?;
+    check(locks::with_policy(Policy::Idle)?)?;
+    check(locks::in_a_cgroup("cpu.idle", "1")?)
+}
+
+fn a_pthread_mutex_holder_is_let_finish() -> Result<()> {
+    expect("longest", locks::mutex()?["max"], ..LONGEST_US)
+}
+
+/// A mutex with priority inheritance, which a real-time thread of this process takes every 5 ms.
+fn coveted_mutex() -> &'static Mutex {
+    let mutex: &Mutex = Box::leak(Box::new(Mutex::new(libc::PTHREAD_PRIO_INHERIT)));
+    thread::spawn(move || -> Result<()> {
+        THIS.set_policy(Policy::Fifo(10))?;
+        loop {
+            sleep_until(now() + ms(5));
+            mutex.hold(|| ());
+        }
+    });
+    mutex
+}
+
+pub fn boosted_hog() -> Result<Task> {
+    Task::spawn(|| {
+        let mutex = coveted_mutex();
+        loop {
+            mutex.hold(|| work(us(900)));
+            work(us(100));
+        }
+    })
+}
+
+fn boosts_earn_a_hog_nothing() -> Result<()> {
+    let [boosted, plain] = settled([from_ref(&boosted_hog()?), from_ref(&Task::hog()?)])?;
+    expect("the other's percent", 100.0 * plain / (plain + boosted), 42.0..=58.0)
+}
+
+/// It holds the mutex for long enough to be boosted in most frames, and then works on.
+fn a_light_task_keeps_its_credit_through_boosts() -> Result<()> {
+    let _hogs = Crowd::hogs(2 * n())?;
+    let mut mutex = None;
+    let frame = Periodic::start(ms(33), || {
+        mutex.get_or_insert_with(coveted_mutex).hold(|| work(ms(4)));
+        work(ms(1));
+        Ok(())
+    })?;
+    expect("p99", frame.measure(60)?["p99"], ..5500.0)
+}

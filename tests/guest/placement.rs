@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! Tasks stay put, and there is no cliff past the share.
+
+use anyhow::Result;
+use scx_now_bench::task::{Crowd, THIS, cpus, ms, us, work};
+use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
+use scx_now_bench::workloads::{desktop, parallel};
+
+use crate::harness::{Test, expect, n};
+use crate::test;
+
+pub const TESTS: &[Test] = &[
+    test!(Eight, partners_stay_put).on(4),
+    test!(Eight, hogs_stay_put_beside_visitors),
+    test!(TwoCaches, hogs_stay_put_beside_visitors),
+    test!(Eight, a_wait_does_not_grow_with_the_slices_of_others).on(4),
+    test!(Eight, a_frame_that_yields_is_on_time).on(4),
+    test!(Eight, a_frame_that_changes_its_affinity_is_on_time).on(4),
+    test!(Eight, spinning_threads_take_short_turns).on(4),
+];
+
+fn partners_stay_put() -> Result<()> {
+    expect("moves in 100 wake-ups", parallel::pairs()?["moves"], ..5.0)
+}
+
+fn hogs_stay_put_beside_visitors() -> Result<()> {
+    expect("a hog's moves a second", parallel::warm()?["moves"], ..=2.0)
+}
+
+/// The share is a third, and the task asks for a tenth more. The hogs' slices are 100 ms.
+fn a_wait_does_not_grow_with_the_slices_of_others() -> Result<()> {
+    let slice = scx_now_bench::task::Policy::Slice(ms(100));
+    let _hogs =
+        Crowd::of(2 * n(), |i| scx_now_bench::task::Task::hog()?.on(&[i / 2])?.with(slice))?;
+    expect("p99", Periodic::working(ms(3), us(1100))?.measure(1000)?["p99"], ..10_000.0)
+}
+
+fn a_frame_that_yields_is_on_time() -> Result<()> {
+    [0, 19].into_iter().try_for_each(|nice| expect("p99", desktop::wine(nice)?["p99"], ..2500.0))
+}
+
+fn a_frame_that_changes_its_affinity_is_on_time() -> Result<()> {
+    let (_hogs, all) = (Crowd::hogs(2 * n())?, cpus());
+    let frame = Periodic::start(FRAME_PERIOD, || {
+        all.iter().try_for_each(|&cpu| THIS.pin(&[cpu]).map(|()| work(us(500))))?;
+        THIS.pin(&all)
+    })?;
+    expect("p99", frame.measure(100)?["p99"], ..3000.0)
+}
+
+/// With whole slices there would be 50 to 100 steps a second.
+fn spinning_threads_take_short_turns() -> Result<()> {
+    expect("steps a second", parallel::spin()?["rate"], 200.0..)
+}

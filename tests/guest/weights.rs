@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! What happens inside a cgroup stays inside it: crowds, lopsided and stale weights, autogroups.
+
+use std::fs;
+use std::slice::from_ref;
+use std::thread::{self, sleep};
+
+use anyhow::Result;
+use scx_now_bench::cgroup::Cgroup;
+use scx_now_bench::task::{Crowd, THIS, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::workloads::latency::Periodic;
+use scx_now_bench::workloads::shares::settled;
+use scx_now_bench::workloads::{WARM_UP, server};
+
+use crate::harness::{Test, expect, expect_near, n, start};
+use crate::test;
+
+pub const TESTS: &[Test] = &[
+    test!(Eight, a_crowd_stays_in_its_cgroup).on(2),
+    test!(Eight, a_pool_under_its_groups_share_is_quick).on(4),
+    test!(Eight, unusable_weight_stays_with_its_parent),
+    test!(Eight, the_weight_is_what_the_file_says).on(4).and_eevdf(),
+    test!(Eight, settings_from_before_attaching_hold).on(4).unattached(),
+    test!(Eight, autogroups_share_equally_and_by_their_nice).on(4).and_eevdf(),
+    test!(Eight, a_weight_change_costs_the_same_among_many_tasks).on(4),
+];
+
+/// A process whose threads all start to compute at `at`.
+pub fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
+    Task::spawn(|| {
+        for _ in 0..threads {
+            thread::Builder::new().stack_size(16 << 10).spawn(move || {
+                sleep_until(at);
+                work(ms(1_000_000));
+            })?;
+        }
+        sleep(ms(1_000_000));
+        Ok(())
+    })
+}
+
+fn a_crowd_stays_in_its_cgroup() -> Result<()> {
+    let (top, at) = (Cgroup::top()?, now() + ms(600));
+    let groups = [top.child("crowd")?, top.child("hogs")?, top.child("timer")?];
+    let _crowd = groups[0].inside(|| crowd(1000, at))?;
+    let hogs = groups[1].hogs(n())?;
+    let timer = groups[2].inside(|| Periodic::working(ms(4), us(100)))?;
+    sleep_until(at - ms(10));
+    let figures = timer.watch(|| {
+        sleep_until(at + ms(100));
+        for span in [400, 1000] {
+            expect_near("the hogs' part", usage(ms(span), [&hogs])?[0] / n() as f64, 0.5, 0.1)?;
+        }
+        Ok(())
+    })?;
+    expect("the timer's longest", figures["max"], ..23_000.0)
+}
+
+fn a_pool_under_its_groups_share_is_quick() -> Result<()> {
+    expect("p99", server::in_cgroups()?["p99"], ..1500.0)
+}
+
+fn unusable_weight_stays_with_its_parent() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (a, b) = (top.child("a")?, top.child("b")?);
+    let mut children = vec![a.child("heavy")?.with("cpu.weight", 10_000)?];
+    children.extend((0..16).map(|i| a.child(i.to_string())).collect::<Result<Vec<_>>>()?);
+    let in_a = Crowd::of(children.len(), |i| children[i].inside(Task::hog))?;
+    let [heavy, others, b] = settled([&in_a[..1], &in_a[1..], &b.hogs(16)?])?;
+    expect("the heavy hog's CPUs", heavy, 0.9..)?;
+    expect("percent", 100.0 * (heavy + others) / (heavy + others + b), 45.0..=55.0)
+}
+
+/// Writing `cpu.idle` resets the weight, and sched_ext's own copy of it goes stale.
+fn forget_weight(group: &Cgroup) -> Result<()> {
+    group.set("cpu.weight", 500)?;
+    group.set("cpu.idle", 1)?;
+    group.set("cpu.idle", 0)
+}
+
+/// Against a sibling with the default weight.
+fn expect_weight(top: &Cgroup, group: &Cgroup, weight: f64) -> Result<()> {
+    let plain = top.child("plain")?;
+    let [own, plain] = settled([&group.hogs(n())?, &plain.hogs(n())?])?;
+    expect_near("weight", 100.0 * own / plain, weight, 0.1)
+}
+
+fn the_weight_is_what_the_file_says() -> Result<()> {
+    let top = Cgroup::top()?;
+    let group = top.child("group")?;
+    forget_weight(&group)?;
+    group.set("cpu.weight", 500)?;
+    expect_weight(&top, &group, 500.0)
+}
+
+fn settings_from_before_attaching_hold() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (group, idle) = (top.child("group")?, top.child("idle")?.with("cpu.idle", 1)?);
+    forget_weight(&group)?;
+    let _scheduler = start("")?;
+    expect_weight(&top, &group, 100.0)?;
+    crate::cgroups::check_idle_group(&top, &idle)
+}
+
+/// A process in a session of its own, with so many busy threads.
+pub fn session(threads: usize) -> Result<Task> {
+    Task::spawn(|| {
+        nix::unistd::setsid()?;
+        (1..threads).for_each(|_| drop(thread::spawn(|| work(ms(1_000_000)))));
+        work(ms(1_000_000));
+        Ok(())
+    })
+}
+
+fn autogroups_share_equally_and_by_their_nice() -> Result<()> {
+    let (many, few) = (session(8 * n())?, session(n())?);
+    let percent = || settled([from_ref(&few), from_ref(&many)]).map(|[a, b]| 100.0 * a / (a + b));
+    expect("percent", percent()?, 45.0..=55.0)?;
+    fs::write(format!("/proc/{}/autogroup", few.0), "5")?;
+    expect("at nice 5", percent()?, 20.0..=30.0)
+}
+
+/// By what a hog outside the group loses, and by what the writer spends.
+fn a_weight_change_costs_the_same_among_many_tasks() -> Result<()> {
+    let cost_us = |threads| -> Result<f64> {
+        let (group, at) = (Cgroup::top()?, now() + ms(800));
+        let crowd = group.inside(|| crowd(threads, at))?;
+        let hogs = Crowd::hogs(n())?;
+        sleep_until(at + WARM_UP);
+        let before = THIS.cpu_time()?;
+        for write in 0..50 {
+            group.set("cpu.weight", 100 + write % 2)?;
+            sleep(ms(10));
+        }
+        let spent = THIS.cpu_time()? - before;
+        drop((crowd, hogs));
+        Ok(spent.as_secs_f64() * 1e6 / 50.0)
+    };
+    let few = cost_us(20)?;
+    expect("growth", cost_us(2000)? / few, ..1.5)
+}
