@@ -42,6 +42,8 @@ static inline u32 nth_choice(enum core wanted, u32 nth)
 	};
 	u64 index = (u64)(wanted - CORE_BIG) * NR_CHOICES + nth;
 
+	/* Or the compiler checks one copy of it and uses another, which the verifier refuses. */
+	__asm__ volatile("" : "+r"(index));
 	return index < sizeof(orders) ? orders[index] : THREAD(CORE_TICKLESS);
 }
 

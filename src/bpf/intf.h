@@ -121,13 +121,18 @@ struct long_wait {
 	struct task_name behind;
 };
 
+/* How many long waits a task had in each second, in a ring. */
+struct wait_counts {
+	u32 second; /* of the latest */
+	u16 counts[RECENT_WAIT_SECS];
+};
+
 /* One task's long waits. Slots with an odd number are for the ordinary turns of busy tasks. */
 struct wait_slot {
 	struct bpf_spin_lock lock;
-	u32 second; /* of the latest */
+	struct wait_counts ring;
 	struct long_wait longest;
-	struct long_wait latest;      /* the longest in that second */
-	u16 counts[RECENT_WAIT_SECS]; /* by second, in a ring */
+	struct long_wait latest; /* the longest in the latest second */
 };
 
 /* What the tasks in a cgroup and below it have had, since the scheduler attached. */

@@ -72,10 +72,10 @@ static void explain(struct long_wait *wait, const struct task_ctx *t, const stru
 }
 
 /* Count one more wait, in a ring from which the seconds since the last one are cleared. */
-__noinline int count_long_wait(struct wait_slot *slot __arg_nonnull, u32 second, bool anew)
+__noinline int count_long_wait(struct wait_counts *ring __arg_nonnull, u32 second, bool anew)
 {
 	u32 skipped = anew ? RECENT_WAIT_SECS
-			   : at_most(time_delta(second, slot->second), RECENT_WAIT_SECS);
+			   : at_most(time_delta(second, ring->second), RECENT_WAIT_SECS);
 	u64 index = second % RECENT_WAIT_SECS;
 	u32 i;
 
@@ -84,12 +84,12 @@ __noinline int count_long_wait(struct wait_slot *slot __arg_nonnull, u32 second,
 
 		barrier_var(stale);
 		if (stale < RECENT_WAIT_SECS)
-			slot->counts[stale] = 0;
+			ring->counts[stale] = 0;
 	}
 	barrier_var(index);
 	if (index < RECENT_WAIT_SECS)
-		slot->counts[index]++;
-	slot->second = second;
+		ring->counts[index]++;
+	ring->second = second;
 	return 0;
 }
 
@@ -123,8 +123,8 @@ __noinline int record_long_wait(struct task_struct *p __arg_trusted,
 		count(waits_lost);
 	if (anew && !is_longest)
 		return 0;
-	is_latest = is_longest || second != slot->second || wait_ns > slot->latest.wait_ns;
-	count_long_wait(slot, second, anew);
+	is_latest = is_longest || second != slot->ring.second || wait_ns > slot->latest.wait_ns;
+	count_long_wait(&slot->ring, second, anew);
 	if (!is_latest)
 		return 0;
 

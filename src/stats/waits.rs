@@ -78,8 +78,8 @@ fn comm(task: &intf::task_name) -> &[u8] {
 }
 
 fn count_since(slot: &intf::wait_slot, first_second: u64) -> u32 {
-    let seconds = (first_second..=slot.second.into()).rev().take(RECENT_SECS as usize);
-    seconds.map(|second| u32::from(slot.counts[(second % RECENT_SECS) as usize])).sum()
+    let seconds = (first_second..=slot.ring.second.into()).rev().take(RECENT_SECS as usize);
+    seconds.map(|second| u32::from(slot.ring.counts[(second % RECENT_SECS) as usize])).sum()
 }
 
 /// All that pass the filter, longest first. A task may have both an ordinary turn and another wait.
