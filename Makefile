@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-# Each target installs what it needs on Debian 12, and elsewhere names what is missing.
+# Each target installs what it needs on Debian and Ubuntu, and elsewhere names what is missing.
 
 PREFIX ?= /usr/local
 DESTDIR ?=
@@ -9,8 +9,8 @@ KERNEL ?=
 ARGS ?=
 SOAK_SECONDS ?= 1800
 
-# Debian 12 has a clang that is new enough only under this name. It may not be installed yet.
-versioned = $(if $(shell command -v $(1)-19 || grep -s CODENAME=bookworm /etc/os-release),$(1)-19,$(1))
+# On Debian and Ubuntu, set-up installs clang under this name. It may not have done so yet.
+versioned = $(if $(shell command -v $(1)-19 || grep -Es '^ID(_LIKE)?=.*debian' /etc/os-release),$(1)-19,$(1))
 export BPF_CLANG ?= $(call versioned,clang)
 CLANG_FORMAT ?= $(call versioned,clang-format)
 
@@ -20,7 +20,7 @@ C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/compare/*.c bench/src/*.c u
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
 .PHONY: build workspace demo test lint format test-native test-guest test-kernels test-install \
-	soak bench bench-docs install uninstall deb
+	test-arm64 soak bench bench-docs install uninstall deb dist
 .NOTPARALLEL:
 
 build:
@@ -42,14 +42,14 @@ lint: workspace
 	cargo fmt --all --check
 	cargo clippy $(CARGO) --workspace --all-targets -- -D warnings
 	$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
-	shellcheck -x scripts/*.sh .ci/run packaging/*rm packaging/postinst
+	shellcheck -x scripts/*.sh .ci/run packaging/*rm packaging/postinst packaging/PKGBUILD
 
 format:
 	cargo fmt --all
 	$(CLANG_FORMAT) -i $(C_FILES)
 
 test-native: workspace
-	cargo test $(CARGO) --workspace --lib --test policy --test cli --test topology --test results
+	cargo test $(CARGO) --workspace --lib --test policy --test cli --test setup --test topology --test results
 
 test-guest: workspace
 	@scripts/setup.sh test
@@ -58,9 +58,13 @@ test-guest: workspace
 test-kernels:
 	LONG=1 $(MAKE) test-guest KERNEL="$(or $(KERNEL),newest 7.0 6.18 6.16 6.12)"
 
-test-install: deb workspace
+test-install: deb dist workspace
 	@scripts/setup.sh system
 	KERNEL="$(or $(KERNEL),newest)" cargo test $(CARGO) --workspace --test install -- --ignored --test-threads 1 $(ARGS)
+
+test-arm64: workspace
+	@scripts/setup.sh arm64
+	@scripts/arm64.sh
 
 soak:
 	SOAK=$(SOAK_SECONDS) $(MAKE) test-guest KERNEL="$(or $(KERNEL),newest)"
@@ -91,3 +95,9 @@ uninstall:
 deb: build
 	@scripts/setup.sh deb
 	@scripts/deb.sh $(BIN)
+
+# The source that packaging/PKGBUILD and packaging/scx_now.spec build from.
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+dist:
+	mkdir -p $(BIN)
+	git archive --prefix scx_now-$(VERSION)/ -o $(BIN)/scx_now-$(VERSION).tar.gz HEAD

@@ -14,7 +14,7 @@ SUITE=trixie-backports
 # Every release in the suite that has an image, oldest first.
 releases() {
 	suite_apt $SUITE apt-cache pkgnames linux- |
-		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+\+deb[0-9]+-amd64)$/\2/p' | sort -uV
+		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+\+deb[0-9]+-'"$DEBIAN_ARCH"')$/\2/p' | sort -uV
 }
 
 # Print the first of these packages that the suite has, if any.
@@ -94,6 +94,7 @@ if [[ $wanted == */* ]]; then
 fi
 
 dir=$CACHE/kernels/$wanted
+[ "$DEBIAN_ARCH" = amd64 ] || dir+=-$DEBIAN_ARCH
 [ "$wanted" != 6.12 ] || dir+=-$(sha256sum <"$here/guest.config" | cut -c1-12)
 exec 9>"$CACHE/kernel-$wanted.lock"
 flock 9
@@ -104,5 +105,5 @@ if [ ! -d "$dir" ]; then
 fi
 image=$(ls "$dir"/boot/vmlinuz-*)
 plain=$dir/boot/vmlinux-${image##*/vmlinuz-}
-[ -e "$plain" ] || decompress "$image" "$plain"
+[[ -e $plain || $DEBIAN_ARCH != amd64 ]] || decompress "$image" "$plain"
 echo "$image"

@@ -25,22 +25,28 @@ logged() {
 	}
 }
 
-# The Debian mirror that this machine already uses.
+# The Debian mirror that this machine already uses. Ubuntu has none, but its debootstrap knows one.
 mirror() {
 	local uri=${DEBIAN_MIRROR:-}
 	if [ -z "$uri" ] && command -v apt-get >/dev/null; then
 		# shellcheck disable=SC2016 # apt expands this, not the shell
 		uri=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
 	fi
+	if [ -z "$uri" ] && grep -qsx ID=ubuntu /etc/os-release; then
+		"$(dirname "${BASH_SOURCE[0]}")/setup.sh" mirror >&2
+		uri=$(sed -n 's/^DEF_MIRROR="\(.*\)"/\1/p' /usr/sbin/debootstrap)
+	fi
 	[ -n "$uri" ] || die "apt knows no Debian mirror; run 'apt-get update', or set DEBIAN_MIRROR"
 	echo "$uri"
 }
 
-# suite_apt SUITE TOOL ARGS...: apt on a private copy of one suite's lists.
+# suite_apt SUITE TOOL ARGS...: apt on a private copy of one suite's lists, for DEBIAN_ARCH.
+DEBIAN_ARCH=${DEBIAN_ARCH:-amd64}
 suite_apt() {
-	local dir=$CACHE/apt/$1 tool=$2
+	local dir=$CACHE/apt/$DEBIAN_ARCH/$1 tool=$2
 	shift 2
-	"$tool" -o Dir::Etc::sourcelist="$dir/sources.list" -o Dir::Etc::sourceparts=/dev/null \
+	"$tool" -o APT::Architecture="$DEBIAN_ARCH" -o APT::Architectures="$DEBIAN_ARCH" \
+		-o Dir::Etc::sourcelist="$dir/sources.list" -o Dir::Etc::sourceparts=/dev/null \
 		-o Dir::State::lists="$dir/lists" -o Dir::State::status=/dev/null \
 		-o Dir::Cache="$dir/cache" -o APT::Sandbox::User="$(id -un)" "$@"
 }
@@ -48,7 +54,7 @@ suite_apt() {
 # suite_update SUITE [deb-src]: fetch those lists. The sources' copy is called SUITE-deb-src.
 suite_update() {
 	local name=$1${2:+-$2} dir uri
-	dir=$CACHE/apt/$name
+	dir=$CACHE/apt/$DEBIAN_ARCH/$name
 	command -v apt-get >/dev/null ||
 		die "apt-get is missing, so nothing can be fetched from Debian; pass KERNEL=/path/to/vmlinuz"
 	uri=$(mirror)

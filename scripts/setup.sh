@@ -1,37 +1,29 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0-only
 # Usage: setup.sh GROUP...
-# Install the Debian packages that a job needs. Elsewhere, name what is missing.
+# Install the packages that a job needs on Debian and Ubuntu. On Fedora and Arch, print the command.
 
+here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/lib.sh
-. "$(dirname "$0")/lib.sh"
+. "$here/lib.sh"
 
-LIB=/usr/lib/x86_64-linux-gnu
+OLDEST_RUST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$here/../Cargo.toml")
 
-# Each entry is PACKAGE:PROOF, where the proof is a command or a file.
-needs() {
+# A proof is a command, or a pattern of files.
+have() {
 	case $1 in
-	build) echo clang-19:clang-19 libclang-19-dev:/usr/lib/llvm-19/lib/libclang.so pkg-config:pkg-config \
-		libelf-dev:/usr/include/libelf.h zlib1g-dev:/usr/include/zlib.h gcc:gcc ;;
-	user) echo libseccomp-dev:/usr/include/seccomp.h ;;
-	guest) echo qemu-system-x86:qemu-system-x86_64 kmod:depmod cpio:cpio xz-utils:xz busybox-static:busybox \
-		zstd:zstd ;;
-	qemu) echo libglib2.0-dev:/usr/include/glib-2.0/glib.h python3-venv:/usr/lib/python3.11/ensurepip \
-		patch:patch ;;
-	programs) echo libjemalloc2:$LIB/libjemalloc.so.2 liblzf1:$LIB/liblzf.so.1 libatomic1:$LIB/libatomic.so.1 \
-		libluajit-5.1-2:$LIB/libluajit-5.1.so.2 libpq5:$LIB/libpq.so.5 libxml2:$LIB/libxml2.so.2 git:git ;;
-	demo) echo udev:udevadm python3-venv:/usr/lib/python3.11/ensurepip ;;
-	test) echo clang-format-19:clang-format-19 shellcheck:shellcheck stress-ng:stress-ng rt-tests:cyclictest ;;
-	system) echo mmdebstrap:mmdebstrap git:git ;;
-	deb) echo dpkg-dev:dpkg-shlibdeps ;;
-	bench) echo linux-perf:perf rt-tests:cyclictest llvm-19:llvm-strip-19 protobuf-compiler:protoc \
-		libssl-dev:/usr/include/openssl/ssl.h ;;
-	kernel) echo flex:flex bison:bison bc:bc pahole:pahole libssl-dev:/usr/include/openssl/ssl.h ;;
-	*) die "unknown group '$1'" ;;
+	/*) compgen -G "$1" >/dev/null ;;
+	*) PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null ;;
 	esac
 }
 
-have() { [ -e "$1" ] || PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null; }
+# Where clang is new enough under its plain name, and libraries lie in other directories.
+have_elsewhere() {
+	case $1 in
+	*/libclang.so) have "/usr/lib*/libclang.so*" ;;
+	*) have "${1%-19}" ;;
+	esac
+}
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
@@ -40,8 +32,8 @@ install() {
 		apt-get install -y --no-install-recommends "$@"
 }
 
-# Debian 12's QEMU 7.2 distorts counted time, so take the backport.
-install_qemu() {
+# Debian 12's own QEMU 7.2 distorts counted time.
+install_backported_qemu() {
 	local list=/etc/apt/sources.list.d/scx_now-backports.list uri
 	if ! apt-cache policy | grep bookworm-backports >/dev/null; then
 		uri=$(mirror)
@@ -49,28 +41,41 @@ install_qemu() {
 		echo "deb $uri bookworm-backports main" | as_root tee $list >/dev/null
 		logged apt-update as_root apt-get update
 	fi
-	install -t bookworm-backports qemu-system-x86
+	install -t bookworm-backports "$@"
 }
 
-have cargo || die "cargo is missing; install Rust 1.91 or later"
+rust=$(cargo -V 2>/dev/null | cut -d' ' -f2) || true
+printf '%s\n' "$OLDEST_RUST" "$rust" | sort -CV ||
+	die "this needs Rust $OLDEST_RUST or later, and found ${rust:-none}; install rustup, and run 'rustup default stable'"
 
-# Another distribution's clang will do, under whatever name, with its libraries.
-debian_12=$(grep -cs '^VERSION_CODENAME=bookworm' /etc/os-release || true)
+# shellcheck disable=SC1090 # it belongs to the machine
+read -r codename family < <(. "${OS_RELEASE:-/etc/os-release}" && echo "${VERSION_CODENAME:-none} $ID ${ID_LIKE:-}")
+
 missing=()
 for group; do
-	for need in $(needs "$group"); do
-		if [ "$debian_12" != 1 ]; then
-			case $need in libclang* | python3-venv*) continue ;; esac
-			! have "$(sed 's/.*://; s/-19$//' <<<"$need")" || continue
-		fi
-		have "${need#*:}" || missing+=("${need%%:*}")
-	done
+	grep -q "^$group " "$here/packages.txt" || die "unknown group '$group'; see scripts/packages.txt"
+	while read -r _ proof debian fedora arch; do
+		case $family in
+		*debian*) have "$proof" || missing+=("$debian") ;;
+		*fedora*) have_elsewhere "$proof" || missing+=("$fedora") ;;
+		*arch*) have_elsewhere "$proof" || missing+=("$arch") ;;
+		*) have_elsewhere "$proof" || [ "$fedora" = - ] || missing+=("$debian") ;;
+		esac
+	done < <(grep "^$group " "$here/packages.txt")
 done
+mapfile -t missing < <(printf '%s\n' "${missing[@]}" | grep -vxe - -e '' | LC_ALL=C sort -u)
 [ ${#missing[@]} -gt 0 ] || exit 0
-[ "$debian_12" = 1 ] || die "install your distribution's equivalents of: ${missing[*]}"
+
+case $family in
+*debian*) ;;
+*fedora*) die "packages are missing; run: sudo dnf install ${missing[*]}" ;;
+*arch*) die "packages are missing; run: sudo pacman -S --needed ${missing[*]}" ;;
+*) die "install your distribution's equivalents of Debian's ${missing[*]}" ;;
+esac
 
 say "Installing ${missing[*]}"
 # A broken third-party source must not stop us; a real lack shows in the install.
 as_root apt-get update >"$CACHE/apt-update.log" 2>&1 || true
-if [[ " ${missing[*]} " == *" qemu-system-x86 "* ]]; then install_qemu; fi
+mapfile -t emulators < <(printf '%s\n' "${missing[@]}" | grep ^qemu-)
+if [[ $codename = bookworm && ${#emulators[@]} -gt 0 ]]; then install_backported_qemu "${emulators[@]}"; fi
 install "${missing[@]}"

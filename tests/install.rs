@@ -112,6 +112,47 @@ fn make_install_keeps_settings_and_uninstall_leaves_only_them() -> Result<()> {
     Ok(())
 }
 
+/// What every package holds, whatever else its format adds.
+const PACKAGED: [&str; 8] = [
+    "etc/default/scx_now",
+    "usr/bin/scx_now",
+    "usr/lib/systemd/system/scx_now.service",
+    "usr/share/bash-completion/completions/scx_now",
+    "usr/share/fish/vendor_completions.d/scx_now.fish",
+    "usr/share/man/man8/scx_now.8.gz",
+    "usr/share/scx_now/alerts.yml",
+    "usr/share/zsh/site-functions/_scx_now",
+];
+
+/// Runs `build` beside the tarball of `make dist`, and checks the package that matches `pattern`.
+/// Debian's tools know none of the other distribution's packages, so dependencies go unchecked.
+fn check_package(build: &str, pattern: &str) -> Result<()> {
+    let (work, built) = (tempfile::tempdir()?, Path::new(BUILT).with_file_name(""));
+    let (work, built, version) = (work.path().display(), built.display(), env!("CARGO_PKG_VERSION"));
+    let files = shell(&format!(
+        "export CARGO_TARGET_DIR={built}/.. && cd {work} && cp {built}/scx_now-{version}.tar.gz . && \
+         ({build}) >&2 && mkdir root && bsdtar -C root -xf {pattern} && cd root && \
+         usr/bin/scx_now -V >&2 && grep -q =/usr/bin/scx_now usr/lib/systemd/system/* && \
+         find etc usr -type f ! -name LICENSE | LC_ALL=C sort"
+    ))?;
+    ensure!(files.lines().eq(PACKAGED), "it holds:\n{files}");
+    Ok(())
+}
+
+/// makepkg refuses to run as root, and a user namespace gives it another number to see.
+#[test]
+#[ignore = "slow; run by make test-install"]
+fn makepkg_builds_the_arch_package() -> Result<()> {
+    let build = format!("cp {SOURCE}/packaging/PKGBUILD . && unshare --map-user 1000 makepkg --nodeps");
+    check_package(&build, "scx_now-*.pkg.tar*")
+}
+
+#[test]
+#[ignore = "slow; run by make test-install"]
+fn rpmbuild_builds_the_fedora_package() -> Result<()> {
+    check_package("rpmbuild --nodeps --define \"_topdir $PWD\" -tb scx_now-*.tar.gz", "RPMS/*/scx_now-*.rpm")
+}
+
 /// Runs `cargo install` outside the checkout, after `prepare`, and has the result schedule a guest.
 fn install_and_schedule(prepare: &str, source: &str) -> Result<()> {
     let outside = tempfile::tempdir()?;

@@ -154,7 +154,7 @@ fn run(opts: &Opts) -> Result<()> {
         task::take_control()?;
         let figures = workloads::run(workload)?;
         let figures: Vec<_> =
-            figures.iter().map(|(name, value)| format!("{name} {value:.0}")).collect();
+            figures.iter().map(|(name, value)| format!("{name} {value:.2}")).collect();
         println!("{}", figures.join(", "));
         return Ok(());
     }

@@ -26,7 +26,7 @@ __noinline bool has_lost_share(struct task_ctx *t __arg_nonnull, struct cpu_ctx 
 	if (!is_unsettled(t, now))
 		return false;
 	settle(t, c, true, now);
-	return t->account.share < share / 2;
+	return t->account.share < share - share / 8;
 }
 
 /* Offer the first waiters to @pick, and move the one that it takes to the CPU. */

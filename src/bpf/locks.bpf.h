@@ -26,10 +26,11 @@
 /* From 6.13. Without it, only owners in the initial pid namespace are found. */
 struct task_struct *bpf_task_from_vpid(s32 vpid) __ksym __weak;
 
-/* The tasks that went to sleep for a lock on one CPU, by pid. The timer reads it with no lock. */
+/* The tasks that last went to sleep for a lock on one CPU. The timer reads it with no lock. */
 struct lock_watch {
 	struct bpf_timer timer;
 	u64 waiters[BATCH];
+	u32 added;
 	u32 armed;
 };
 
@@ -139,6 +140,15 @@ static void watch_locks_in(struct lock_watch *watch, u64 delay_ns)
 	}
 }
 
+static void add_waiter(struct lock_watch *watch, u64 address)
+{
+	for (int i = 0; i < BATCH; i++) {
+		if (watch->waiters[i] == address)
+			return;
+	}
+	WRITE_ONCE(watch->waiters[watch->added++ % BATCH], address);
+}
+
 static int check_locks(void *map, int *cpu, struct lock_watch *watch)
 {
 	u64 now = clock_now(), delay_ns = NEVER_NS;
@@ -184,7 +194,7 @@ static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t
 	if (t->lock.kind == LOCK_NONE || t->account.priority == PRIORITY_LOAN ||
 	    !(watch = bpf_map_lookup_elem(&lock_watches, &cpu)))
 		return;
-	WRITE_ONCE(watch->waiters[(u32)p->pid % BATCH], (u64)p);
+	add_waiter(watch, (u64)p);
 	watch_locks_in(watch, QUANTUM_NS);
 }
 

@@ -30,17 +30,18 @@ __noinline s32 claim_packed_cpu(struct task_struct *p __arg_trusted)
 	return -1;
 }
 
-__noinline bool is_soon_free(const struct cpu_ctx *c __arg_nonnull)
+/* Will @c be done with @ahead of its tasks within a quantum, if they are like the one that runs? */
+__noinline bool is_soon_free(const struct cpu_ctx *c __arg_nonnull, u32 ahead)
 {
-	return nr_runnable(c) == 1 && activity_of(c) < ACTIVITY_BUSY &&
-	       READ_ONCE(c->shown.request_ns) < QUANTUM_NS && !is_away(c);
+	return activity_of(c) < ACTIVITY_BUSY && ahead * READ_ONCE(c->shown.request_ns) < QUANTUM_NS &&
+	       !is_away(c);
 }
 
 /* A CPU for which @p should wait a moment, since those that are awake are enough; or -1. */
 __noinline s32 soon_free_cpu(struct task_struct *p __arg_trusted)
 {
 	struct appetite appetite = {};
-	u32 usage = 0;
+	u32 usage = 0, fewest = ~0U;
 	s32 soon = -1;
 
 	appetite_of(p, &appetite);
@@ -52,8 +53,10 @@ __noinline s32 soon_free_cpu(struct task_struct *p __arg_trusted)
 		if (is_idle(c->id))
 			return is_enough(i, usage) ? soon : -1;
 		usage += READ_ONCE(c->frequency.usage);
-		if (soon < 0 && is_soon_free(c))
+		if (nr_runnable(c) < fewest && is_soon_free(c, nr_runnable(c))) {
+			fewest = nr_runnable(c);
 			soon = c->id;
+		}
 	}
 	return -1;
 }

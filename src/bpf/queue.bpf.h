@@ -60,9 +60,7 @@ __noinline bool call_thief(struct task_struct *p __arg_trusted, struct cpu_ctx *
 	s32 cpu;
 
 	/* To save power, it waits for a CPU that is about to be free. */
-	if (READ_ONCE(saving_power) && !stranded && activity_of(c) < ACTIVITY_BUSY &&
-	    (READ_ONCE(c->shown.request_ns) < QUANTUM_NS ? nr_runnable(c) <= 2
-							 : soon_free_cpu(p) >= 0))
+	if (READ_ONCE(saving_power) && !stranded && is_soon_free(c, nr_runnable(c) - 1))
 		return false;
 	cpu = claim_idle_cpu(p, c->id);
 	if (cpu >= 0)

@@ -37,10 +37,10 @@ __noinline bool is_worth_stealing(struct task_struct *p __arg_trusted,
 	default:
 		if (is_away(from))
 			return wait_ns >= SHORT_SLICE_NS;
-		return should_pull(standing_of(c), standing_of(from), t->account.share,
-				   wait_ns < QUANTUM_NS ||
-					   (nr_runnable(from) <= 2 && wait_ns < slice_ns &&
-					    activity_of(from) != ACTIVITY_BUSY));
+		/* It is next, behind a task that is about to sleep. */
+		if (nr_runnable(from) <= 2 && wait_ns < slice_ns && activity_of(from) != ACTIVITY_BUSY)
+			return false;
+		return should_pull(standing_of(c), standing_of(from), t->account.share, wait_ns < QUANTUM_NS);
 	}
 }
 

@@ -5,6 +5,7 @@ use std::slice::from_ref;
 use std::thread;
 
 use anyhow::Result;
+use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::sync::Mutex;
 use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, work};
 use scx_now_bench::workloads::latency::Periodic;
@@ -24,8 +25,10 @@ pub const TESTS: &[Test] = &[
 
 const LONGEST_US: f64 = 15_000.0;
 
+/// At either end of the span the group may owe two ticks, so it has to be long.
 fn a_throttled_lock_holder_is_let_finish() -> Result<()> {
-    let figures = locks::in_a_cgroup("cpu.max", "5000 100000")?;
+    let group = Cgroup::top()?.with("cpu.max", "5000 100000")?;
+    let figures = locks::contend(ms(8000), |task| group.add(task))?;
     expect("longest", figures["max"], ..LONGEST_US)?;
     expect_near("CPUs", figures["holders"], 0.05, 0.05)
 }

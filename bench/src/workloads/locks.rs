@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -19,9 +20,11 @@ pub const WORKLOADS: &[Workload] = &[
     ("mutex", mutex),
 ];
 
+const SPAN: Duration = ms(2000);
+
 /// Two tasks rewrite a file without end, which holds its inode's lock, and a third writes a little.
 /// `hold_back` is given the two. The figure `holders` is the CPUs that they use.
-fn contend(hold_back: impl Fn(&Task) -> Result<()>) -> Result<Figures> {
+pub fn contend(span: Duration, hold_back: impl Fn(&Task) -> Result<()>) -> Result<Figures> {
     let file: File = tempfile::tempfile_in("/dev/shm")?;
     let _hogs = Crowd::hogs(2 * cpus().len())?;
     let block = vec![1; 256 << 10];
@@ -30,10 +33,10 @@ fn contend(hold_back: impl Fn(&Task) -> Result<()>) -> Result<Figures> {
     let writer = Periodic::start(ms(5), || Ok(file.write_all_at(&[0; 64], 0)?))?;
     thread::sleep(super::WARM_UP);
 
-    let used = || holders.iter().map(|task| task.cpu_time()).sum::<Result<std::time::Duration>>();
+    let used = || holders.iter().map(|task| task.cpu_time()).sum::<Result<Duration>>();
     let (start, before) = (now(), used()?);
     let mut figures = writer.watch(|| {
-        thread::sleep(ms(2000));
+        thread::sleep(span);
         Ok(())
     })?;
     figures.insert("holders".into(), (used()? - before).div_duration_f64(now() - start));
@@ -42,11 +45,11 @@ fn contend(hold_back: impl Fn(&Task) -> Result<()>) -> Result<Figures> {
 
 pub fn in_a_cgroup(file: &str, value: &str) -> Result<Figures> {
     let group = Cgroup::top()?.with(file, value)?;
-    contend(|task| group.add(task))
+    contend(SPAN, |task| group.add(task))
 }
 
 pub fn with_policy(policy: Policy) -> Result<Figures> {
-    contend(|task| task.set_policy(policy))
+    contend(SPAN, |task| task.set_policy(policy))
 }
 
 /// A nice-19 thread holds a plain mutex half of the time, and a normal one takes it every 5 ms.
