@@ -37,9 +37,10 @@ enum priority {
 struct account {
 	u64 vtime;
 	u64 share;
-	u64 burst_ns;	/* run since it woke */
-	u64 request_ns; /* the length of its turn */
-	u64 left_ns;	/* what is left of that */
+	u64 burst_ns;	   /* run since it woke */
+	u64 last_burst_ns; /* and between the two sleeps before */
+	u64 request_ns;	   /* the length of its turn */
+	u64 left_ns;	   /* what is left of that */
 	enum priority priority;
 };
 
@@ -65,10 +66,15 @@ static inline bool is_eligible(const struct account *a, u64 level)
 	return !time_after(a->vtime, level);
 }
 
+static inline bool has_credit_for(const struct account *a, u64 level, u64 ns)
+{
+	return !time_after(a->vtime + to_vt(ns, a->share), level);
+}
+
 /* Would it still be eligible after its whole turn? */
 static inline bool is_covered(const struct account *a, u64 level)
 {
-	return !time_after(a->vtime + to_vt(a->left_ns, a->share), level);
+	return has_credit_for(a, level, a->left_ns);
 }
 
 /*
@@ -124,12 +130,16 @@ static inline u64 max_credit_vt(const struct account *a, u64 load)
 	return to_vt(CREDIT_NS, at_least(load, a->share));
 }
 
-/* A task becomes runnable on @q. If its CPU has idled since it left, nobody wanted that time. */
-static inline void account_return(struct account *a, const struct runq *q, bool idled)
+/*
+ * A task becomes runnable on @q. If its CPU has idled since it left, nobody wanted that time. Its
+ * debt is then cleared, and it earns for the @idle_ns of its sleep, in which the level stood still.
+ */
+static inline void account_return(struct account *a, const struct runq *q, u64 idle_ns)
 {
-	u64 earliest = q->level - max_credit_vt(a, q->load);
-
-	a->vtime = idled ? earliest : time_later(a->vtime, earliest);
+	if (idle_ns)
+		a->vtime = time_earlier(a->vtime, q->level) -
+			   to_vt(at_most(idle_ns, CREDIT_NS), a->share);
+	a->vtime = time_later(a->vtime, q->level - max_credit_vt(a, q->load));
 }
 
 /*
@@ -162,13 +172,27 @@ static inline u64 longest_turn_ns(u64 slice_ns, u64 share, u64 load)
 	return at_most(at_least(part_ns, QUANTUM_NS), slice_ns);
 }
 
+/* The turn after which a task at its share is eligible again within a short slice. */
+static inline u64 brisk_turn_ns(u64 share, u64 load)
+{
+	u64 part_ns = SHORT_SLICE_NS * share / at_least(time_delta(load, share), 1);
+
+	return at_most(at_least(part_ns, QUANTUM_NS), SHORT_SLICE_NS);
+}
+
+static inline u64 expected_ns(const struct account *a)
+{
+	return at_least(a->burst_ns, a->last_burst_ns);
+}
+
 /*
- * Begin a turn. A task is expected to run for as long again as it has since it woke, so a wakee
- * asks for its last burst, and a task that stays busy for twice as much each time.
+ * Begin a turn. A task is expected to run for as long again as it has since it woke, so one that
+ * stays busy asks for twice as much each time. A wakee asks for the longer of its last two bursts,
+ * since many tasks alternate between taking a request and working on it.
  */
 static inline void account_renew(struct account *a, u64 shortest_ns, u64 longest_ns)
 {
-	a->request_ns = a->left_ns = at_most(at_least(a->burst_ns, shortest_ns), longest_ns);
+	a->request_ns = a->left_ns = at_most(at_least(expected_ns(a), shortest_ns), longest_ns);
 	if (a->priority == PRIORITY_LOAN)
 		a->priority = PRIORITY_NONE;
 }

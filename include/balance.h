@@ -31,6 +31,12 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	       time_delta(own.progress, peer.progress + bound_vt);
 }
 
+/* Would moving a task with @share from @peer leave the loads clearly more even? */
+static inline bool evens_loads(struct standing own, struct standing peer, u64 share)
+{
+	return own.load + share + share / 2 <= peer.load;
+}
+
 /*
  * Should a task with @share be pulled from @peer? A move has to buy something: the peer's tasks
  * must be owed a slice in all, and must not be catching up already. A @hot task, which is likely to
@@ -44,17 +50,18 @@ static __always_inline bool should_pull(struct standing own, struct standing pee
 	if (to_ns(gap_vt, peer.load) < SLICE_NS)
 		return false;
 	if (hot)
-		return own.load + 2 * share <= peer.load;
+		return evens_loads(own, peer, share);
 	/* At the bound, the peer is losing time to something that its load does not show. */
 	return own.load < peer.load + (gap_vt >= max_gap_vt(own, peer) ? share / 2 : 0);
 }
 
 /* The task that is pulled has had less than its new neighbours by the gap, and is owed that. */
-static inline void account_compensate(struct account *a, struct standing own, struct standing peer)
+static inline void account_compensate(struct account *a, struct standing own, struct standing peer,
+				      u64 most_ns)
 {
 	u64 gap_vt = at_most(time_delta(own.progress, peer.progress), max_gap_vt(own, peer));
 
-	a->vtime -= at_most(gap_vt, to_vt(SLICE_NS, a->share));
+	a->vtime -= at_most(gap_vt, to_vt(most_ns, a->share));
 }
 
 /*

@@ -20,14 +20,14 @@ static inline bool may_cut_in(const struct account *a, bool fresh, u64 runner_re
 }
 
 /*
- * A waiter takes the CPU in @delay_ns. Only a @busy runner is worth a timer: any other is likely
+ * A waiter takes the CPU in @delay_ns. Only a @lasting runner is worth a timer: any other is likely
  * to sleep first.
  */
-static inline enum ending turn_ending(u64 delay_ns, u64 tick_ns, bool busy)
+static inline enum ending turn_ending(u64 delay_ns, u64 tick_ns, bool lasting)
 {
 	if (!delay_ns)
 		return ENDING_NOW;
-	return busy && delay_ns < tick_ns ? ENDING_ALARM : ENDING_LATER;
+	return lasting && delay_ns < tick_ns ? ENDING_ALARM : ENDING_LATER;
 }
 
 /*

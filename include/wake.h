@@ -34,6 +34,8 @@ struct runner {
 	u64 deadline;
 	u64 share;
 	u64 ran_ns; /* since it got the CPU */
+	u64 request_ns;
+	bool sibling; /* of the same process as the waiter */
 	bool talking;
 	bool background; /* SCHED_IDLE or cpu.idle */
 };
@@ -52,6 +54,7 @@ static inline void account_wake(struct account *a, u64 level, enum cause cause)
 	bool urgent = cause >= CAUSE_URGENT_TASK && is_covered(a, level);
 
 	a->priority = urgent ? PRIORITY_URGENT : PRIORITY_NONE;
+	a->last_burst_ns = a->burst_ns;
 	a->burst_ns = 0;
 }
 
@@ -69,6 +72,10 @@ static inline u64 preempt_delay_ns(const struct account *a, const struct runq *q
 			at_least(delay_ns, to_ns(time_delta(deadline, r->deadline), r->share) + 1);
 	if (r->talking && cause != CAUSE_INTERRUPT)
 		delay_ns = at_least(delay_ns, time_delta(SHORT_SLICE_NS, r->ran_ns));
+	/* Threads share locks. One with as much to do gains little by stopping another half-way. */
+	if (r->sibling && a->request_ns > r->request_ns / 2)
+		delay_ns = at_least(delay_ns,
+				    time_delta(r->request_ns + r->request_ns / 4, r->ran_ns));
 	/* A task that is only just over its share would take and lose the CPU without pause. */
 	return delay_ns ? at_least(delay_ns, time_delta(QUANTUM_NS, r->ran_ns)) : 0;
 }

@@ -128,7 +128,8 @@ const PACKAGED: [&str; 8] = [
 /// Debian's tools know none of the other distribution's packages, so dependencies go unchecked.
 fn check_package(build: &str, pattern: &str) -> Result<()> {
     let (work, built) = (tempfile::tempdir()?, Path::new(BUILT).with_file_name(""));
-    let (work, built, version) = (work.path().display(), built.display(), env!("CARGO_PKG_VERSION"));
+    let (work, built, version) =
+        (work.path().display(), built.display(), env!("CARGO_PKG_VERSION"));
     let files = shell(&format!(
         "export CARGO_TARGET_DIR={built}/.. && cd {work} && cp {built}/scx_now-{version}.tar.gz . && \
          ({build}) >&2 && mkdir root && bsdtar -C root -xf {pattern} && cd root && \
@@ -143,14 +144,18 @@ fn check_package(build: &str, pattern: &str) -> Result<()> {
 #[test]
 #[ignore = "slow; run by make test-install"]
 fn makepkg_builds_the_arch_package() -> Result<()> {
-    let build = format!("cp {SOURCE}/packaging/PKGBUILD . && unshare --map-user 1000 makepkg --nodeps");
+    let build =
+        format!("cp {SOURCE}/packaging/PKGBUILD . && unshare --map-user 1000 makepkg --nodeps");
     check_package(&build, "scx_now-*.pkg.tar*")
 }
 
 #[test]
 #[ignore = "slow; run by make test-install"]
 fn rpmbuild_builds_the_fedora_package() -> Result<()> {
-    check_package("rpmbuild --nodeps --define \"_topdir $PWD\" -tb scx_now-*.tar.gz", "RPMS/*/scx_now-*.rpm")
+    check_package(
+        "rpmbuild --nodeps --define \"_topdir $PWD\" -tb scx_now-*.tar.gz",
+        "RPMS/*/scx_now-*.rpm",
+    )
 }
 
 /// Runs `cargo install` outside the checkout, after `prepare`, and has the result schedule a guest.

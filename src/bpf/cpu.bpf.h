@@ -27,7 +27,7 @@ struct cpu_shown {
 	u64 idled_at;
 	u64 request_ns; /* of its task */
 	u32 nr_runnable;
-	u32 nr_prompt; /* waiters that are worth taking a busy task's CPU for */
+	u32 nr_prompt; /* waiters that have slept of late, and may preempt */
 	enum activity activity;
 } __cacheline_aligned;
 
@@ -45,9 +45,10 @@ struct turn {
 	u64 charged_at;
 	u64 deadline;
 	u64 share;
+	s32 process;
 	bool background;
 	bool yielded;
-	bool exact; /* see needs_exact_end() */
+	bool has_alarm;
 	u64 yielded_to;
 };
 
@@ -124,7 +125,8 @@ struct cpu_ctx {
 struct domain {
 	struct bpf_spin_lock heap_lock;
 	struct cpu_heap heap;
-	u64 progress; /* of some CPU that had waiters lately; any may write it */
+	u64 progress;	  /* of some CPU that had waiters lately; any may write it */
+	u64 contested_at; /* see hog_turn_ns(); likewise */
 };
 
 /* The loader sizes the arrays to the machine. */

@@ -118,13 +118,13 @@ static bool has_only_busy_tasks(const struct cpu_ctx *c, const struct task_ctx *
 	       (!prev || activity_of(c) >= ACTIVITY_BUSY);
 }
 
-/* With nobody waiting, should @prev go through enqueue() all the same? */
+/* @prev may go on. Should it go through enqueue() all the same? */
 static bool wants_fresh_start(struct task_struct *prev, struct task_ctx *t, struct cpu_ctx *c)
 {
-	/* The kernel stops the tick only for a task that is just starting to run. */
-	return nr_runnable(c) == 1 &&
-	       (can_be_endless(t, c) ||
-		(has_unequal_cpus() && better_idle_cpu(prev, c, false) >= 0));
+	/* The kernel stops and starts the tick only for a task that is just starting to run. */
+	if (is_endless(c) || can_be_endless(t, c))
+		return true;
+	return nr_runnable(c) == 1 && has_unequal_cpus() && better_idle_cpu(prev, c, false) >= 0;
 }
 
 /*
@@ -154,7 +154,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 		c->turn.yielded = false;
 		if (!t->account.left_ns) {
 			count(slice_expiries);
-			renew(prev, t, c, false);
+			renew(prev, t, c, time_delta(now, c->waker.quiet_since));
 		}
 		if (is_throttled(prev, t, now))
 			t = NULL;

@@ -66,7 +66,7 @@ __noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t _
 	enum activity activity = activity_of(c);
 	bool taken = c->turn.task && activity != ACTIVITY_CALLED;
 	bool away = !c->turn.task && is_away(c);
-	u64 delay_ns = taken && may_preempt(p, t) ? delay_for(t, c, cause, now) : NEVER_NS;
+	u64 delay_ns = taken && may_preempt(p, t) ? delay_for(p, t, c, cause, now) : NEVER_NS;
 
 	if (!c->turn.task && !away && nr_runnable(c) == 1) {
 		count(dispatch_idle);
@@ -103,7 +103,7 @@ __noinline int arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __
 		settle(t, c, true, now);
 	t->fresh = true;
 	if (cause || !t->account.left_ns)
-		renew(p, t, c, cause);
+		renew(p, t, c, cause ? 0 : t->waker.quiet_ns);
 	if (cause) {
 		account_wake(&t->account, level_of(c), may_preempt(p, t) ? cause : CAUSE_TASK);
 		t->since = now;
@@ -160,19 +160,21 @@ static void put_back(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *
 
 	enter(t, c, LIFE_QUEUED, c->clock);
 	if (!t->account.left_ns)
-		renew(p, t, c, false);
+		renew(p, t, c, t->waker.quiet_ns);
 	queue_task(p, t, c);
 	/* A task that is interrupted for a moment keeps its cache. */
 	if (!is_pinned(p) && !brief)
 		call_thief(p, c, away && t->prompt);
 }
 
-/* @p is alone on @c. Send it to a better CPU if one is idle, and return whether there was one. */
+/* If @p is alone on @c, send it to a better CPU if one is idle, and return whether there was one.
+ */
 static bool move_up(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
 {
 	struct cpu_ctx *better;
 
-	if (!has_unequal_cpus() || !(better = cpu_ctx(better_idle_cpu(p, c, true))))
+	if (!has_unequal_cpus() || nr_runnable(c) > 1 ||
+	    !(better = cpu_ctx(better_idle_cpu(p, c, true))))
 		return false;
 	enter(t, better, LIFE_CALLED, c->clock);
 	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL_ON | better->id, slice_of(t), 0);

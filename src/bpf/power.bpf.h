@@ -33,8 +33,8 @@ __noinline s32 claim_packed_cpu(struct task_struct *p __arg_trusted)
 /* Will @c be done with @ahead of its tasks within a quantum, if they are like the one that runs? */
 __noinline bool is_soon_free(const struct cpu_ctx *c __arg_nonnull, u32 ahead)
 {
-	return activity_of(c) < ACTIVITY_BUSY && ahead * READ_ONCE(c->shown.request_ns) < QUANTUM_NS &&
-	       !is_away(c);
+	return activity_of(c) < ACTIVITY_BUSY &&
+	       ahead * READ_ONCE(c->shown.request_ns) < QUANTUM_NS && !is_away(c);
 }
 
 /* A CPU for which @p should wait a moment, since those that are awake are enough; or -1. */

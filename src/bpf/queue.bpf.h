@@ -77,7 +77,7 @@ static void advertise(struct task_struct *p, struct task_ctx *t, struct cpu_ctx 
 
 	set_prompt(t, c,
 		   may_preempt(p, t) && a->burst_ns < slice_ns &&
-			   (t->fresh || is_covered(a, level_of(c))));
+			   (t->fresh || a->last_burst_ns || is_covered(a, level_of(c))));
 	if (is_pinned(p))
 		return;
 	enlist(c, LIST_WAITING);

@@ -12,30 +12,41 @@
 #include "turn.bpf.h"
 #include "waits.bpf.h"
 
+/* A task that talks would pay for running on to the tick; see turn_limit_ns(). */
+static bool overrun_would_cost(const struct task_struct *p, const struct task_ctx *t,
+			       const struct cpu_ctx *c, u64 now)
+{
+	const struct account *a = &t->account;
+
+	if (needs_exact_end(a->share, c->shown.runq.load, nr_runnable(c)))
+		return true;
+	return expected_ns(a) > QUANTUM_NS && !(c->shown.nr_prompt && p->signal->nr_threads > 1) &&
+	       time_before(now, c->waker.quiet_since + slice_ns) &&
+	       !has_credit_for(a, level_of(c), tick_ns);
+}
+
 /* @p has been chosen. If it had the CPU already, neither stopping() nor running() is called. */
 __noinline int begin_turn(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	enum activity activity;
-
-	if (activity_of(c) >= ACTIVITY_BUSY || c->turn.exact)
-		clear_alarm(c, ALARM_TURN);
+	clear_turn_alarm(c);
 	/* A task that has the CPU to itself owes nobody anything. */
 	if (nr_runnable(c) == 1)
 		WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), t->account.vtime));
-	c->turn = (struct turn){ (u64)p, now, now, .background = is_background(p, t) };
+	c->turn = (struct turn){ (u64)p, now, now, .process = p->tgid,
+				 .background = is_background(p, t) };
 	c->waker.priority = t->account.priority;
 	t->fresh = false;
 	show_turn(t, c);
-	activity = activity_for(t, c, now);
-	show_activity(c, activity);
-	if (activity == ACTIVITY_BUSY && nr_runnable(c) > 1)
-		ends_now(c, at_least(shortest_delay(c, now), QUANTUM_NS), now);
-	c->turn.exact = needs_exact_end(t->account.share, c->shown.runq.load, nr_runnable(c));
-	if (c->turn.exact)
-		set_alarm(c, ALARM_TURN, slice_of(t), now);
+	show_activity(c, activity_for(t, c, now));
+	if (nr_runnable(c) > 1) {
+		if (is_lasting(c))
+			ends_now(c, at_least(shortest_delay(c, now), QUANTUM_NS), now);
+		if (overrun_would_cost(p, t, c, now))
+			set_turn_alarm(c, slice_of(t), now);
+	}
 	if (needs_alarm(c))
-		set_alarm(c, ALARM_TURN, tick_ns, now);
+		set_turn_alarm(c, tick_ns, now);
 	return 0;
 }
 
@@ -85,9 +96,8 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	begin_turn(p, t, c, now);
 	if (is_nohz_full(c))
 		start_tickless(p, t, c);
-	/* Having been on a CPU is all that the watchdog asks. */
-	if (t->throttle.overrun) {
-		t->throttle.overrun = false;
+	if (t->passing) {
+		t->passing = false;
 		account_end_turn(&t->account);
 		scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
 	}
@@ -162,9 +172,7 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 /* Take the runner off @c, and keep with it what is known of it as a waker. */
 static void end_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	if (activity_of(c) >= ACTIVITY_BUSY || c->turn.exact || needs_alarm(c))
-		clear_alarm(c, ALARM_TURN);
-	c->turn.exact = false;
+	clear_turn_alarm(c);
 	if (activity_of(c) != ACTIVITY_CALLED)
 		WRITE_ONCE(c->shown.activity, ACTIVITY_NONE);
 	c->turn.task = 0;
@@ -195,7 +203,6 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	now = c->clock;
 	charge(p, t, c, now);
 	end_turn(p, t, c, now);
-	keep_ledger(p, t, now);
 	c->steal.displaced = displaced;
 
 	if (!runnable) {
@@ -208,6 +215,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		enter(t, c, LIFE_ASLEEP, now);
 		note_sleep(p, t, c);
 		update_speed(c, now);
+		keep_ledger(p, t, now);
 		return;
 	}
 	t->since = now;

@@ -12,6 +12,13 @@ enum motive {
 	MOTIVE_BALANCE, /* see balance.h */
 };
 
+/* A task that sleeps now and then cannot wait for the levels to drift apart. */
+static bool is_better_off(const struct task_ctx *t, const struct cpu_ctx *c,
+			  const struct cpu_ctx *from)
+{
+	return t->prompt && evens_loads(standing_of(c), standing_of(from), t->account.share);
+}
+
 /* Is @p, which waits on @from, worth moving to @c? */
 __noinline bool is_worth_stealing(struct task_struct *p __arg_trusted,
 				  struct cpu_ctx *c __arg_nonnull,
@@ -33,14 +40,19 @@ __noinline bool is_worth_stealing(struct task_struct *p __arg_trusted,
 	case MOTIVE_ASKED:
 		return t->prompt || !nr_runnable(c);
 	case MOTIVE_PROMPT:
-		return t->prompt && is_covered(&t->account, level_of(from));
+		return (t->prompt && is_covered(&t->account, level_of(from))) ||
+		       is_better_off(t, c, from);
 	default:
 		if (is_away(from))
 			return wait_ns >= SHORT_SLICE_NS;
 		/* It is next, behind a task that is about to sleep. */
-		if (nr_runnable(from) <= 2 && wait_ns < slice_ns && activity_of(from) != ACTIVITY_BUSY)
+		if (nr_runnable(from) <= 2 && wait_ns < slice_ns &&
+		    activity_of(from) != ACTIVITY_BUSY)
 			return false;
-		return should_pull(standing_of(c), standing_of(from), t->account.share, wait_ns < QUANTUM_NS);
+		if (wait_ns >= QUANTUM_NS && is_better_off(t, c, from))
+			return true;
+		return should_pull(standing_of(c), standing_of(from), t->account.share,
+				   wait_ns < QUANTUM_NS);
 	}
 }
 
@@ -52,10 +64,13 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, e
 	if (c->place.domain != from->place.domain)
 		count(dispatch_stolen);
 	count(steals);
+	/* A thief can only take a task by running it. One that is not due goes on to its queue. */
+	t->passing = t->prompt && nr_runnable(c) && !is_due(&t->account, level_of(from));
 	if (!nr_runnable(c)) {
 		set_progress(c, peer.progress);
 	} else if (motive == MOTIVE_BALANCE) {
-		account_compensate(&t->account, own, peer);
+		account_compensate(&t->account, own, peer,
+				   hog_turn_ns(c) < slice_ns ? SHORT_SLICE_NS : SLICE_NS);
 		set_progress(c, own.progress + progress_correction(own, peer));
 	}
 	enter(t, c, LIFE_CALLED, c->clock);

@@ -62,6 +62,7 @@ struct task_ctx {
 	u64 since;	/* when it last stopped or woke */
 	u64 left_level; /* the level when it left the load */
 	bool fresh;	/* it has asked for a CPU, and has not had it since; see may_cut_in() */
+	bool passing;	/* it is to leave the CPU as soon as it has got it */
 	bool prompt;	/* it is counted in nr_prompt */
 
 	struct membership member;
@@ -74,7 +75,6 @@ struct task_ctx {
 	} waker;
 	struct task_throttle {
 		u64 ran_ns; /* since it was last parked */
-		bool overrun;
 	} throttle;
 	struct task_lock {
 		u64 address; /* of the lock that it last had to wait for; for LOCK_USER, of the
@@ -181,7 +181,7 @@ static void credit_absence(struct task_ctx *t, const struct cpu_ctx *c, bool idl
 {
 	u64 vtime = t->account.vtime, advance_vt = time_delta(level_of(c), t->left_level);
 
-	account_return(&t->account, &c->shown.runq, idled);
+	account_return(&t->account, &c->shown.runq, idled ? time_delta(now, t->since) | 1 : 0);
 	if (t->member.group != ROOT_GROUP && t->life == LIFE_ASLEEP && !idled)
 		t->member.active_ns += earning_ns(
 			time_delta(now, t->since),
@@ -311,23 +311,59 @@ static void charge(const struct task_struct *p, struct task_ctx *t, struct cpu_c
 		charge_for(t, c, ran_ns, now);
 }
 
-/* Threads often spin for each other, so theirs are short turns. So is the first after a sleep. */
-static void renew(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
-		  bool woken)
+/*
+ * A hog's lag swings by its turn, and a task that talks and has no credit left has to sit that out.
+ * So hogs take short turns in a domain that has had such a task of late.
+ */
+__noinline u64 hog_turn_ns(const struct cpu_ctx *c __arg_nonnull)
 {
-	u64 longest_ns = slice_ns;
+	struct domain *d = domain(c->place.domain);
 
-	if (p->se.custom_slice) {
-		account_renew(&t->account, p->se.slice, p->se.slice);
-		return;
-	}
-	if (t->account.burst_ns > QUANTUM_NS) {
-		if (woken || p->signal->nr_threads > 1)
-			longest_ns = at_most(slice_ns, SHORT_SLICE_NS);
-		longest_ns = at_most(longest_ns, longest_turn_ns(slice_ns, t->account.share,
-								 c->shown.runq.load));
-	}
-	account_renew(&t->account, preempt_mode == MODE_OFF ? longest_ns : HANDOFF_NS, longest_ns);
+	if (d && time_before(c->clock, READ_ONCE(d->contested_at) + ROOMY_TASKS * slice_ns))
+		return at_most(slice_ns, 2 * SHORT_SLICE_NS);
+	return slice_ns;
+}
+
+static void note_contest(const struct cpu_ctx *c)
+{
+	struct domain *d = domain(c->place.domain);
+
+	if (d && time_after(c->clock, READ_ONCE(d->contested_at) + slice_ns))
+		WRITE_ONCE(d->contested_at, c->clock);
+}
+
+/* The longest turn for a task that last woke, or woke another, @quiet_ns of its own time ago. */
+__noinline u64 turn_limit_ns(const struct account *a __arg_nonnull,
+			     const struct cpu_ctx *c __arg_nonnull, u64 quiet_ns, bool has_siblings)
+{
+	u64 load = c->shown.runq.load, limit_ns = longest_turn_ns(slice_ns, a->share, load);
+
+	/* Threads often spin for each other. */
+	if (quiet_ns >= slice_ns)
+		return at_most(limit_ns, has_siblings ? SHORT_SLICE_NS : hog_turn_ns(c));
+	if (has_credit_for(a, level_of(c), SHORT_SLICE_NS) || nr_runnable(c) == 1)
+		return at_most(limit_ns, SHORT_SLICE_NS);
+	note_contest(c);
+	/* A thread is not stopped early for others that may need its locks. */
+	return at_most(limit_ns, has_siblings && c->shown.nr_prompt
+					 ? SHORT_SLICE_NS
+					 : brisk_turn_ns(a->share, load));
+}
+
+static void renew(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
+		  u64 quiet_ns)
+{
+	struct account *a = &t->account;
+
+	if (p->se.custom_slice)
+		account_renew(a, p->se.slice, p->se.slice);
+	else if (preempt_mode == MODE_OFF)
+		account_renew(a, slice_ns, slice_ns);
+	else if (expected_ns(a) <= QUANTUM_NS)
+		account_renew(a, HANDOFF_NS, slice_ns);
+	else
+		account_renew(a, HANDOFF_NS,
+			      turn_limit_ns(a, c, quiet_ns, p->signal->nr_threads > 1));
 }
 
 /* What the kernel is told. Its count only makes it call us; ours decides. */

@@ -90,13 +90,14 @@ __noinline u64 review_parked(struct task_struct *p __arg_trusted, struct task_ct
 	settle(t, c, true, now);
 	release_at = release_time(t, now);
 	if (time_after(release_at, now)) {
-		t->throttle.overrun = time_after(now, t->since + watchdog_ns / 2);
-		if (!t->throttle.overrun && !must_run(p))
+		/* Having been on a CPU is all that the watchdog asks. */
+		t->passing = time_after(now, t->since + watchdog_ns / 2);
+		if (!t->passing && !must_run(p))
 			return next_check_at(c, release_at, now) | 1;
-		count_by(quota_overruns, t->throttle.overrun);
+		count_by(quota_overruns, t->passing);
 		account_lend(&t->account);
 	} else if (!t->account.left_ns) {
-		renew(p, t, c, false);
+		renew(p, t, c, t->waker.quiet_ns);
 	}
 	unpark(p, t, c, now);
 	if (nr_runnable(c) > 1 && !is_pinned(p))

@@ -38,14 +38,17 @@ static void catch_up(struct cpu_ctx *c, u64 now)
 	show_turn(runner, c);
 }
 
-/* How long until the task with @t takes @c from its runner? */
-__noinline u64 delay_for(const struct task_ctx *t __arg_nonnull,
+/* How long until @p takes @c from its runner? */
+__noinline u64 delay_for(struct task_struct *p __arg_trusted,
+			 const struct task_ctx *t __arg_nonnull,
 			 const struct cpu_ctx *c __arg_nonnull, enum cause cause, u64 now)
 {
 	struct runner runner = {
 		.deadline = c->turn.deadline,
 		.share = c->turn.share,
 		.ran_ns = time_delta(now, c->turn.started_at),
+		.request_ns = c->shown.request_ns,
+		.sibling = c->turn.process == p->tgid,
 		.talking = is_talking(c, now),
 		.background = c->turn.background,
 	};
@@ -65,20 +68,38 @@ __noinline u64 shortest_delay(struct cpu_ctx *c __arg_nonnull, u64 now)
 
 		if (t && may_preempt(p, t) &&
 		    may_cut_in(&t->account, t->fresh, c->shown.request_ns))
-			delay_ns = at_most(delay_ns, delay_for(t, c, CAUSE_NONE, now));
+			delay_ns = at_most(delay_ns, delay_for(p, t, c, CAUSE_NONE, now));
 		if (!spend(&budget))
 			break;
 	}
 	return delay_ns;
 }
 
+static void set_turn_alarm(struct cpu_ctx *c, u64 delay_ns, u64 now)
+{
+	c->turn.has_alarm = true;
+	set_alarm(c, ALARM_TURN, delay_ns, now);
+}
+
+static void clear_turn_alarm(struct cpu_ctx *c)
+{
+	if (c->turn.has_alarm)
+		clear_alarm(c, ALARM_TURN);
+	c->turn.has_alarm = false;
+}
+
+static bool is_lasting(const struct cpu_ctx *c)
+{
+	return activity_of(c) >= ACTIVITY_BUSY || c->shown.request_ns > QUANTUM_NS;
+}
+
 /* Arrange for the turn to end in @delay_ns. Returns whether that is now, which is up to the caller.
  */
 static bool ends_now(struct cpu_ctx *c, u64 delay_ns, u64 now)
 {
-	enum ending ending = turn_ending(delay_ns, tick_ns, activity_of(c) >= ACTIVITY_BUSY);
+	enum ending ending = turn_ending(delay_ns, tick_ns, is_lasting(c));
 
 	if (ending == ENDING_ALARM && preempt_mode != MODE_LAZY)
-		set_alarm(c, ALARM_TURN, delay_ns, now);
+		set_turn_alarm(c, delay_ns, now);
 	return ending == ENDING_NOW;
 }

@@ -53,7 +53,7 @@ static __always_inline void show_activity(struct cpu_ctx *c, enum activity activ
 static bool is_victim(const struct task_struct *p, const struct cpu_ctx *c)
 {
 	return activity_of(c) == ACTIVITY_BUSY && !READ_ONCE(c->asked.claimed) &&
-	       may_run_on(p, c) && !is_away(c);
+	       !READ_ONCE(c->shown.nr_prompt) && may_run_on(p, c) && !is_away(c);
 }
 
 /* Whoever claims a CPU must release it, once the CPU shows what has come of that. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The functions of include/ are inline, so this gives Rust something to link to. */
 #include "pick.h"
+#include "wake.h"
 
 u64 policy_start(void)
 {
@@ -19,11 +20,11 @@ u64 policy_return(struct account *a, struct runq *q, u64 ran_ns, bool slept, u64
 	q->load += a->share;
 	account_charge(a, q, ran_ns);
 	if (slept)
-		account_return(a, q, false);
+		account_return(a, q, 0);
 	if (slept || !a->left_ns)
 		account_renew(a, QUANTUM_NS, longest_turn_ns(slice_ns, a->share, q->load));
 	if (slept)
-		a->burst_ns = 0;
+		account_wake(a, q->level, CAUSE_TASK);
 	return deadline_of(a, q->level);
 }
 

@@ -19,6 +19,7 @@ struct Account {
     vtime: u64,
     share: u64,
     burst_ns: u64,
+    last_burst_ns: u64,
     request_ns: u64,
     left_ns: u64,
     priority: u32,

@@ -81,15 +81,33 @@ proptest! {
 
     #[test]
     fn credit_and_debt_are_bounded(
-        vtime in moment(), level in moment(), share in share(), load in share(), ran in 0..60_000 * MS, idled: bool,
+        vtime in moment(), level in moment(), share in share(), load in share(), ran in 0..60_000 * MS, idle in prop_oneof![Just(0), 1..100 * MS],
     ) {
         let (mut task, mut cpu) = (task(vtime, share, MS), runq { level, load });
-        come_back(&mut task, &cpu, idled);
+        come_back(&mut task, &cpu, idle);
         let credit_ns = to_ns(time_delta(level, task.vtime) as u64, share);
         prop_assert!(u128::from(credit_ns) * u128::from(load.max(share)) <= u128::from(30 * MS) * u128::from(share));
         cpu.load += share;
         charge(&mut task, &mut cpu, ran);
         prop_assert!(time_delta(task.vtime, cpu.level) as u64 <= to_vt(200 * MS, share));
+    }
+
+    #[test]
+    fn idle_time_clears_a_debt_and_earns_no_more_than_itself(level in moment(), debt in 0..200 * MS, idle in 1..30 * MS) {
+        let share = share_of_weight(1024);
+        let mut task = task(level.wrapping_add(debt), share, MS);
+        come_back(&mut task, &runq { level, load: 0 }, idle);
+        prop_assert_eq!(time_offset(level, task.vtime), idle as i64);
+    }
+
+    #[test]
+    fn a_brisk_turn_is_paid_for_within_a_short_slice(level in moment(), others in 1..6u64) {
+        let share = share_of_weight(1024);
+        let mut cpu = runq { level, load: (1 + others) * share };
+        let turn = brisk_turn_ns(share, cpu.load);
+        let mut talker = task(level, share, turn);
+        charge(&mut talker, &mut cpu, turn);
+        prop_assert!(to_ns(time_delta(talker.vtime, cpu.level) as u64, cpu.load) <= 3 * MS + 10);
     }
 
     /// The lag stays within what a sleeper may keep, which is the one thing that takes any away.
@@ -108,7 +126,7 @@ proptest! {
                     renew(&mut task, MS, 20 * MS);
                 }
                 Step::SleepAndWake(cause) => {
-                    come_back(&mut task, &runq { level: levels[cpu], load: share }, false);
+                    come_back(&mut task, &runq { level: levels[cpu], load: share }, 0);
                     wake(&mut task, levels[cpu], cause);
                 }
                 Step::Others(other, vt) => {

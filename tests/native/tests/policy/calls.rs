@@ -15,8 +15,8 @@ macro_rules! by_reference {
 by_reference! {
     charge = account_charge(a: &mut account, q: &mut runq, ran_ns: u64);
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
-    come_back = account_return(a: &mut account, q: &runq, idled: bool);
-    compensate = account_compensate(a: &mut account, own: standing, peer: standing);
+    come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
+    compensate = account_compensate(a: &mut account, own: standing, peer: standing, most_ns: u64);
     end_turn = account_end_turn(a: &mut account);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
     lend = account_lend(a: &mut account);
@@ -33,5 +33,13 @@ by_reference! {
 /// At the start of a turn.
 pub fn task(vtime: u64, share: u64, request_ns: u64) -> account {
     let priority = priority::PRIORITY_NONE;
-    account { vtime, share, burst_ns: request_ns, request_ns, left_ns: request_ns, priority }
+    account {
+        vtime,
+        share,
+        burst_ns: request_ns,
+        last_burst_ns: 0,
+        request_ns,
+        left_ns: request_ns,
+        priority,
+    }
 }

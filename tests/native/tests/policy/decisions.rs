@@ -19,6 +19,8 @@ fn running(task: &account, level: u64, ran_ns: u64, talking: bool) -> runner {
         deadline: deadline(task, level),
         share: task.share,
         ran_ns,
+        request_ns: task.request_ns,
+        sibling: false,
         talking,
         background: false,
     }
@@ -92,6 +94,14 @@ proptest! {
     }
 
     #[test]
+    fn a_thread_stops_its_sibling_only_for_something_much_shorter(level in moment(), request in 50_000..3 * MS) {
+        let wakee = task(level.wrapping_sub(30 * MS), NICE_0, request);
+        let runner = runner { sibling: true, ..running(&task(level, NICE_0, 3 * MS), level, MS, false) };
+        let delay = delay(&wakee, &runq { level, load: 2 * NICE_0 }, &runner, cause::CAUSE_INTERRUPT);
+        prop_assert!((delay == 0) == (request <= 3 * MS / 2) && delay < 3 * MS);
+    }
+
+    #[test]
     fn no_two_tasks_preempt_each_other(level in moment(), lags in [offset(), offset()], shares in [share(), share()]) {
         let [a, b] = [0, 1].map(|i| task(at(level, lags[i]), shares[i], MS));
         let cpu = runq { level, load: a.share + b.share };
@@ -152,7 +162,7 @@ proptest! {
         let (own, peer) = (standing { progress: at(progress, gap), load: loads[0] }, standing { progress, load: loads[1] });
         prop_assert!(!should_pull(own, peer, share, hot) || (gap > 0 && !should_pull(peer, own, share, hot)));
         let mut pulled = task(progress, share, MS);
-        compensate(&mut pulled, own, peer);
+        compensate(&mut pulled, own, peer, 20 * MS);
         let owed = time_offset(progress, pulled.vtime);
         prop_assert!((0..=gap.max(0)).contains(&owed) && to_ns(owed as u64, share) <= 20 * MS);
         prop_assert!((gap + progress_correction(own, peer)).unsigned_abs() <= max_gap_vt(own, peer));

@@ -42,7 +42,8 @@ proptest! {
             CORE_MEDIUM => medium,
             _ => 1024,
         };
-        prop_assert!(size >= if frugal { min } else { max });
+        let need = if frugal { min } else { max };
+        prop_assert!(size >= need);
         prop_assert!(size < 1024 || max > medium);
     }
 
