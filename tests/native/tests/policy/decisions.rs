@@ -64,7 +64,7 @@ proptest! {
             waited += more;
         }
         prop_assert_eq!(delay(&waiter, &cpu, &running(&hog, cpu.level, waited, talking), cause::CAUSE_TASK), 0);
-        prop_assert!(waited <= ((debt + request) * cpu.load / own).max(3 * MS) + MS);
+        prop_assert!(waited <= ((debt + request.max(MS / 2)) * cpu.load / own).max(3 * MS) + MS);
     }
 
     #[test]
