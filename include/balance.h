@@ -51,8 +51,11 @@ static __always_inline bool should_pull(struct standing own, struct standing pee
 		return false;
 	if (hot)
 		return evens_loads(own, peer, share);
-	/* At the bound, the peer is losing time to something that its load does not show. */
-	return own.load < peer.load + (gap_vt >= max_gap_vt(own, peer) ? share / 2 : 0);
+	/*
+	 * A task that would tip the loads far the other way waits for the bound, so that smaller ones
+	 * go first. There the peer may also be losing time to something that its load does not show.
+	 */
+	return own.load + share / 2 < peer.load + (gap_vt >= max_gap_vt(own, peer) ? share : 0);
 }
 
 /* The task that is pulled has had less than its new neighbours by the gap, and is owed that. */
@@ -77,4 +80,10 @@ static inline u64 victim_key(struct standing cpu)
 static inline bool is_worth_a_move(struct standing prev, struct standing other)
 {
 	return time_after(victim_key(other), victim_key(prev) + to_vt(SLICE_NS, prev.load));
+}
+
+/* The same where it has to queue either way, by the counts of runnable tasks. */
+static inline bool is_shorter(u32 nr_other, u32 nr_prev)
+{
+	return nr_other + 1 + at_most(nr_other / 2, BATCH) < nr_prev;
 }

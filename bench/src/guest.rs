@@ -246,8 +246,6 @@ pub struct Machine {
     pub counted: bool,
     /// In counted time an instruction takes 2 to this power nanoseconds.
     pub shift: u8,
-    /// Emulated CPUs take turns, which spoils timing but rules out a [`StaleBreakpoint`].
-    pub one_thread: bool,
     pub qemu: &'static str,
     pub cmdline: &'static str,
 }
@@ -255,7 +253,7 @@ pub struct Machine {
 impl Machine {
     pub const COUNTED: Self = Self { shift: 3, ..Self::lockstep("1") };
     pub const TWO_CPUS: Self =
-        Self { cpus: "2", counted: false, shift: 0, one_thread: false, qemu: "", cmdline: "" };
+        Self { cpus: "2", counted: false, shift: 0, qemu: "", cmdline: "" };
 
     /// At 1 ns an instruction.
     pub const fn lockstep(cpus: &'static str) -> Self {
@@ -274,7 +272,6 @@ impl Machine {
         }
         let options = match kvm_works() {
             true => "-accel kvm -accel tcg,thread=multi",
-            false if self.one_thread => "-accel tcg,thread=single",
             false => "-accel tcg,thread=multi",
         };
         Ok((which("qemu-system-x86_64")?, options.into(), String::new()))

@@ -178,7 +178,14 @@ static void note_user_owner(struct task_struct *p, struct task_ctx *t, u64 mutex
 	bpf_task_release(owner);
 }
 
-/* @p goes to sleep on @c, perhaps for a lock. A borrower has no claim to pass on. */
+/* Such a task has no claim to pass on, or two of them would keep each other running. */
+static bool lives_on_loans(const struct task_ctx *t, const struct cpu_ctx *c)
+{
+	return t->account.priority == PRIORITY_LOAN &&
+	       (t->member.limited || !is_eligible(&t->account, level_of(c)));
+}
+
+/* @p goes to sleep on @c, perhaps for a lock. */
 static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t,
 				       const struct cpu_ctx *c)
 {
@@ -191,7 +198,7 @@ static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t
 		if ((mutex = awaited_user_mutex(p)))
 			note_user_owner(p, t, mutex);
 	}
-	if (t->lock.kind == LOCK_NONE || t->account.priority == PRIORITY_LOAN ||
+	if (t->lock.kind == LOCK_NONE || lives_on_loans(t, c) ||
 	    !(watch = bpf_map_lookup_elem(&lock_watches, &cpu)))
 		return;
 	add_waiter(watch, (u64)p);

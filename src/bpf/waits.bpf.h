@@ -98,6 +98,14 @@ static bool is_recent(const struct long_wait *wait, u64 now)
 	return wait->wait_ns && time_before(now, wait->ended_at + RECENT_WAIT_SECS * 1000 * MSEC);
 }
 
+/* A task that sleeps now and then is in the middle of some request, whenever it has to wait. */
+static bool is_ordinary_turn(const struct task_ctx *t)
+{
+	if (t->trace.woken || t->trace.reason == WAIT_THROTTLED || t->trace.reason == WAIT_REALTIME)
+		return false;
+	return !t->account.last_burst_ns || t->waker.quiet_ns >= slice_ns;
+}
+
 __noinline int record_long_wait(struct task_struct *p __arg_trusted,
 				struct task_ctx *t __arg_nonnull,
 				const struct cpu_ctx *c __arg_nonnull, u64 wait_ns, u64 now)
@@ -111,8 +119,7 @@ __noinline int record_long_wait(struct task_struct *p __arg_trusted,
 
 	if (visited_ns > wait_ns / 2 && t->trace.reason != WAIT_THROTTLED)
 		t->trace.reason = WAIT_REALTIME;
-	if (!t->trace.woken && t->trace.reason != WAIT_THROTTLED &&
-	    t->trace.reason != WAIT_REALTIME)
+	if (is_ordinary_turn(t))
 		index++;
 	if (!(slot = bpf_map_lookup_elem(&long_waits, &index)))
 		return 0;
