@@ -84,11 +84,11 @@ fn watch(load: fn() -> Result<Figures>) -> Result<(f64, f64)> {
     Ok((p99, unused.get(0) as f64))
 }
 
-/// One task for each CPU, with unrelated periods, and each busy for 15% of the time.
+/// One task for each CPU, each busy for 15% of the time, and each at its own phase.
 fn periodic_tasks() -> Result<Figures> {
-    let start = |number: usize| {
-        let period = us(10_000 + 730 * number as u64);
-        Periodic::working(period, period.mul_f64(0.15))
+    let start = |_| {
+        sleep(ms(10) / n() as u32);
+        Periodic::working(ms(10), us(1500))
     };
     let tasks = (0..n()).map(start).collect::<Result<Vec<_>>>()?;
     tasks[0].measure(120)
@@ -119,6 +119,9 @@ fn auto_follows_the_power_profile() -> Result<()> {
         fixtures::write(Path::new(FAKE), PROFILE, profile);
         sleep(NOTICED);
         let timer = Periodic::timer(ms(5))?;
+        timer.task.pin(&[7])?;
+        sleep(ms(20));
+        timer.task.pin(&Vec::from_iter(0..8))?;
         expect_placed(profile, std::slice::from_ref(&timer.task), |cpus| home.contains(&cpus[0]))?;
     }
     Ok(())
