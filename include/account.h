@@ -97,13 +97,14 @@ static inline u64 deadline_of(const struct account *a, u64 level)
 /*
  * Charge a task for @ran_ns, and move its CPU's level.
  *
- * The level stands still while a task spends credit beyond half a turn, and during a loan. Others
- * were charged nothing when that credit was earned, and are owed nothing for it now. If they were,
- * their own credit would grow without end, and in time outrank every sleeper's.
+ * The level stands still while a task spends more credit than taking turns gives it, and during a
+ * loan. Others were charged nothing when that credit was earned, and are owed nothing for it now.
+ * If they were, their own credit would grow without end, and in time outrank every sleeper's.
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
-	u64 spare_vt = time_delta(q->level - to_vt(a->request_ns / 2, a->share), a->vtime);
+	u64 usual_vt = to_vt(at_least(a->request_ns / 2, QUANTUM_NS), a->share);
+	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime);
 
 	if (a->priority != PRIORITY_LOAN)
 		q->level += to_vt(ran_ns - at_most(to_ns(spare_vt, a->share), ran_ns), q->load);

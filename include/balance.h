@@ -52,8 +52,9 @@ static __always_inline bool should_pull(struct standing own, struct standing pee
 	if (hot)
 		return evens_loads(own, peer, share);
 	/*
-	 * A task that would tip the loads far the other way waits for the bound, so that smaller ones
-	 * go first. There the peer may also be losing time to something that its load does not show.
+	 * A task that would tip the loads far the other way waits for the bound, so that smaller
+	 * ones go first. There the peer may also be losing time to something that its load does not
+	 * show.
 	 */
 	return own.load + share / 2 < peer.load + (gap_vt >= max_gap_vt(own, peer) ? share : 0);
 }

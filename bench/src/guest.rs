@@ -252,8 +252,7 @@ pub struct Machine {
 
 impl Machine {
     pub const COUNTED: Self = Self { shift: 3, ..Self::lockstep("1") };
-    pub const TWO_CPUS: Self =
-        Self { cpus: "2", counted: false, shift: 0, qemu: "", cmdline: "" };
+    pub const TWO_CPUS: Self = Self { cpus: "2", counted: false, shift: 0, qemu: "", cmdline: "" };
 
     /// At 1 ns an instruction.
     pub const fn lockstep(cpus: &'static str) -> Self {

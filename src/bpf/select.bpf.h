@@ -58,7 +58,8 @@ static s32 shorter_queue(struct task_struct *p, const struct cpu_ctx *prev)
 		shape->cpus[HEAP_INDEX(bpf_get_prandom_u32() % at_least(shape->nr_cpus, 1))]);
 	if (!other || !is_usable(p, other))
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
-	if (other && is_usable(p, other) && (!usable || is_shorter(nr_runnable(other), nr_runnable(prev))))
+	if (other && is_usable(p, other) &&
+	    (!usable || is_shorter(nr_runnable(other), nr_runnable(prev))))
 		return other->id;
 	return prev->id;
 }
