@@ -20,6 +20,9 @@
 #define RWSEM_WAITER_FLAGS 6UL
 #define TASK_UNINTERRUPTIBLE 2
 
+/* Half the limit on debt, so that no loan is forgiven. */
+#define MAX_LOAN_NS (MAX_DEBT_NS / 2)
+
 /* Where in a pthread mutex glibc keeps the owner's thread id. */
 #define MUTEX_OWNER_OFFSET 8
 
@@ -58,46 +61,49 @@ int BPF_PROG(note_contention, void *lock, unsigned int flags)
 	return 0;
 }
 
-/* Between an owner and the next, the task that was woken to take the lock stands in the way. */
-static u64 mutex_blocker(struct mutex *mutex)
+/* The addresses of tasks that may stand in a waiter's way. Any other number finds no task. */
+struct blockers {
+	u64 next; /* the first in the lock's queue */
+	u64 owner;
+};
+
+static void find_mutex_blockers(struct mutex *mutex, struct blockers *out)
 {
-	u64 owner = BPF_CORE_READ(mutex, owner.counter) & ~OWNER_FLAGS;
 	struct mutex_waiter *first;
 
-	if (owner)
-		return owner;
 	if (bpf_core_field_exists(mutex->first_waiter))
 		first = BPF_CORE_READ(mutex, first_waiter);
 	else
 		first = (void *)BPF_CORE_READ((struct mutex___list *)mutex, wait_list.next);
-	return (u64)BPF_CORE_READ(first, task);
+	out->next = (u64)BPF_CORE_READ(first, task);
+	out->owner = BPF_CORE_READ(mutex, owner.counter) & ~OWNER_FLAGS;
 }
 
 /* Of several readers, only the last to have come is known. */
-static u64 rwsem_blocker(struct rw_semaphore *rwsem)
+static void find_rwsem_blockers(struct rw_semaphore *rwsem, struct blockers *out)
 {
 	struct rwsem_waiter *first;
 
-	if (BPF_CORE_READ(rwsem, count.counter) & ~RWSEM_WAITER_FLAGS)
-		return BPF_CORE_READ(rwsem, owner.counter) & ~OWNER_FLAGS;
 	if (bpf_core_field_exists(rwsem->first_waiter))
 		first = BPF_CORE_READ(rwsem, first_waiter);
 	else
 		first = (void *)BPF_CORE_READ((struct rw_semaphore___list *)rwsem, wait_list.next);
-	return (u64)BPF_CORE_READ(first, task);
+	out->next = (u64)BPF_CORE_READ(first, task);
+	if (BPF_CORE_READ(rwsem, count.counter) & ~RWSEM_WAITER_FLAGS)
+		out->owner = BPF_CORE_READ(rwsem, owner.counter) & ~OWNER_FLAGS;
 }
 
-/* The address of the task that stands in the way of @t. Any other number finds no task. */
-static u64 blocker_of(const struct task_ctx *t)
+static void find_blockers(const struct task_ctx *t, struct blockers *out)
 {
 	if (t->lock.kind == LOCK_USER)
-		return t->lock.address;
+		out->owner = t->lock.address;
 	/* PREEMPT_RT builds both on rt_mutex, which has a priority inheritance of its own. */
-	if (!bpf_core_field_exists(struct mutex, owner))
-		return 0;
-	if (t->lock.kind == LOCK_MUTEX)
-		return mutex_blocker((void *)t->lock.address);
-	return rwsem_blocker((void *)t->lock.address);
+	else if (!bpf_core_field_exists(struct mutex, owner))
+		return;
+	else if (t->lock.kind == LOCK_MUTEX)
+		find_mutex_blockers((void *)t->lock.address, out);
+	else
+		find_rwsem_blockers((void *)t->lock.address, out);
 }
 
 /* Ask for a loan to the task at @address, if it waits, and owes less than @limit_ns. */
@@ -114,10 +120,24 @@ __noinline bool ask_for_loan(u64 address, u64 limit_ns)
 	return true;
 }
 
+/*
+ * A waiter that ran on a loan has no claim to pass on until it has paid that back, or two of them
+ * would keep each other running. An idle CPU clears the debt.
+ */
+static bool lives_on_loans(const struct task_ctx *t)
+{
+	const struct cpu_ctx *c = cpu_ctx(t->cpu);
+
+	return t->account.priority == PRIORITY_LOAN &&
+	       (t->member.limited ||
+		(c && nr_runnable(c) && !is_eligible(&t->account, level_of(c))));
+}
+
 /* Returns when to look again, which is less often the longer it takes, or NEVER_NS. */
 __noinline u64 help_waiter(u64 address, u64 now)
 {
 	struct task_ctx *t = task_at(address);
+	struct blockers blockers = {};
 	u64 wait_ns;
 
 	if (!t || t->life != LIFE_ASLEEP || t->lock.kind == LOCK_NONE)
@@ -125,8 +145,13 @@ __noinline u64 help_waiter(u64 address, u64 now)
 	wait_ns = time_delta(now, t->since);
 	if (wait_ns > STARVED_NS)
 		return NEVER_NS;
-	/* Half the limit, so that no loan is forgiven. */
-	if (ask_for_loan(blocker_of(t), MAX_DEBT_NS / 2))
+	find_blockers(t, &blockers);
+	/*
+	 * A task that has been woken to take the lock goes first. Until it has run and asked for a
+	 * handoff, the owner would take the lock again each time that it lets go.
+	 */
+	if (!lives_on_loans(t) &&
+	    (ask_for_loan(blockers.next, MAX_LOAN_NS) || ask_for_loan(blockers.owner, MAX_LOAN_NS)))
 		count(loans);
 	return at_least(wait_ns / 4, QUANTUM_NS);
 }
@@ -178,13 +203,6 @@ static void note_user_owner(struct task_struct *p, struct task_ctx *t, u64 mutex
 	bpf_task_release(owner);
 }
 
-/* Such a task has no claim to pass on, or two of them would keep each other running. */
-static bool lives_on_loans(const struct task_ctx *t, const struct cpu_ctx *c)
-{
-	return t->account.priority == PRIORITY_LOAN &&
-	       (t->member.limited || !is_eligible(&t->account, level_of(c)));
-}
-
 /* @p goes to sleep on @c, perhaps for a lock. */
 static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t,
 				       const struct cpu_ctx *c)
@@ -198,8 +216,7 @@ static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t
 		if ((mutex = awaited_user_mutex(p)))
 			note_user_owner(p, t, mutex);
 	}
-	if (t->lock.kind == LOCK_NONE || lives_on_loans(t, c) ||
-	    !(watch = bpf_map_lookup_elem(&lock_watches, &cpu)))
+	if (t->lock.kind == LOCK_NONE || !(watch = bpf_map_lookup_elem(&lock_watches, &cpu)))
 		return;
 	add_waiter(watch, (u64)p);
 	watch_locks_in(watch, QUANTUM_NS);
