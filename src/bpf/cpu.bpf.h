@@ -25,7 +25,7 @@ struct cpu_shown {
 	struct runq runq;
 	u64 progress_offset; /* see balance.h */
 	u64 idled_at;
-	u64 request_ns; /* of its task */
+	u64 request_ns; /* of its task, or of the one on its way */
 	u32 nr_runnable;
 	u32 nr_prompt; /* waiters that have slept of late, and may preempt */
 	enum activity activity;

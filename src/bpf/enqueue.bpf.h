@@ -35,6 +35,7 @@ static void call(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u
 {
 	enter(t, c, LIFE_CALLED, now);
 	show_activity(c, ACTIVITY_CALLED);
+	WRITE_ONCE(c->shown.request_ns, t->account.request_ns);
 	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, slice_of(t), flags | SCX_ENQ_IMMED);
 }
 

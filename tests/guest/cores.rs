@@ -7,7 +7,7 @@ use std::thread::sleep;
 use anyhow::{Result, ensure};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::Scheduler;
-use scx_now_bench::task::{Crowd, THIS, Task, cpus, ms};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, take_control};
 use scx_now_bench::workloads::WARM_UP;
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::tools::shell;
@@ -36,13 +36,9 @@ pub fn start_on(tree: &Tree, options: &str) -> Result<Scheduler> {
 
 /// Of twenty looks, in how many the tasks' CPUs, in order, were as `right` wants them.
 pub fn expect_placed(what: &str, tasks: &[Task], right: impl Fn(&[usize]) -> bool) -> Result<()> {
+    // A real-time process would push a task off its CPU by looking.
+    THIS.set_policy(Policy::Nice(0))?;
     sleep(WARM_UP);
-    // This process is real-time, and would push a task off its CPU by looking.
-    let (own, taken) = (cpus(), tasks.iter().map(cpu_of).collect::<Result<Vec<_>>>()?);
-    let free = own.iter().find(|&cpu| taken.iter().all(|other| other / 2 != cpu / 2));
-    let free = free.or(own.iter().find(|cpu| !taken.contains(cpu)));
-    THIS.pin(free.map_or(&own[..], std::slice::from_ref))?;
-    sleep(ms(100));
     let (mut count, mut cpus) = (0.0, Vec::new());
     for _ in 0..20 {
         sleep(ms(13));
@@ -50,7 +46,7 @@ pub fn expect_placed(what: &str, tasks: &[Task], right: impl Fn(&[usize]) -> boo
         cpus.sort_unstable();
         count += f64::from(right(&cpus));
     }
-    THIS.pin(&own)?;
+    take_control()?;
     expect(what, count, 18.0..).map_err(|error| error.context(format!("last on {cpus:?}")))
 }
 

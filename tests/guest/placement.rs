@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Tasks stay put, and there is no cliff past the share.
 
+use std::slice::from_ref;
+use std::thread::sleep;
+
 use anyhow::Result;
-use scx_now_bench::task::{Crowd, THIS, cpus, ms, us, work};
+use scx_now_bench::moves::Moves;
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, cpus, ms, us, work};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
 use scx_now_bench::workloads::{desktop, parallel};
 
@@ -13,6 +17,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, partners_stay_put).on(4),
     test!(Eight, hogs_stay_put_beside_visitors),
     test!(TwoCaches, hogs_stay_put_beside_visitors),
+    test!(Eight, a_hog_stays_put_through_short_interruptions).on(4),
     test!(Eight, a_wait_does_not_grow_with_the_slices_of_others).on(4),
     test!(Eight, a_frame_that_yields_is_on_time).on(4),
     test!(Eight, a_frame_that_changes_its_affinity_is_on_time).on(4),
@@ -27,11 +32,24 @@ fn hogs_stay_put_beside_visitors() -> Result<()> {
     expect("a hog's moves a second", parallel::warm()?["moves"], ..=2.0)
 }
 
+/// A visitor that is bound to the hog's CPU, as a kworker is. The other CPUs are idle.
+fn a_hog_stays_put_through_short_interruptions() -> Result<()> {
+    THIS.pin(&[0])?;
+    let (hog, visitor) = (Task::hog()?.on(&[1])?, Periodic::timer(ms(3))?);
+    visitor.task.pin(&[1])?;
+    sleep(ms(100));
+    hog.pin(&[1, 2, 3])?;
+    let ((), [moves, _]) = Moves::of(from_ref(&hog))?.during(|| {
+        sleep(ms(500));
+        Ok(())
+    })?;
+    expect("moves", moves, ..=0.0)
+}
+
 /// The share is a third, and the task asks for a tenth more. The hogs' slices are 100 ms.
 fn a_wait_does_not_grow_with_the_slices_of_others() -> Result<()> {
-    let slice = scx_now_bench::task::Policy::Slice(ms(100));
-    let _hogs =
-        Crowd::of(2 * n(), |i| scx_now_bench::task::Task::hog()?.on(&[i / 2])?.with(slice))?;
+    let slice = Policy::Slice(ms(100));
+    let _hogs = Crowd::of(2 * n(), |i| Task::hog()?.on(&[i / 2])?.with(slice))?;
     expect("p99", Periodic::working(ms(3), us(1100))?.measure(1000)?["p99"], ..10_000.0)
 }
 
