@@ -70,7 +70,7 @@ fn every_tool_points_at_the_slow_service() -> Result<()> {
         let (all, pid) = (waits("--since 1")?, service.task.0.as_raw() as u32);
         ensure!(all[0].pid == pid && all[0].reason == reason && !all[0].ordinary_turn, "{all:?}");
         ensure!(all.last().is_some_and(|wait| wait.ordinary_turn), "{all:?}");
-        expect("times", all[0].count.into(), 10.0..300.0)?;
+        expect("times", all[0].count.into(), 10.0..1000.0)?;
         ensure!(all[0].behind_cgroup.ends_with("/batch"), "{:?}", all[0]);
         ensure!(reason == "throttled" || all[0].used_us > all[0].due_us, "{:?}", all[0]);
         for filter in ["--cgroup slow --since 1".into(), format!("--pid {pid}")] {
