@@ -104,7 +104,7 @@ static bool belongs_on_list(const struct cpu_ctx *c, enum list list)
 {
 	if (list == LIST_PROMPT)
 		return READ_ONCE(c->shown.nr_prompt);
-	return nr_runnable(c) > (activity_of(c) != ACTIVITY_NONE);
+	return nr_runnable(c) > (activity_of(c) != ACTIVITY_NONE && !is_away(c));
 }
 
 /* The next CPU on a list of @domain, or -1 if it is empty. */
