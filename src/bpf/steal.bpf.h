@@ -162,6 +162,30 @@ static bool steal_any(struct cpu_ctx *c)
 }
 
 /*
+ * A random CPU of @domain that has waiters, or -1. next_listed() would not do: all lists share the
+ * kernel's one cursor, so going back and forth between two reaches only the first few of each.
+ */
+__noinline s32 sample_waiting(const struct cpu_ctx *c __arg_nonnull, u32 domain)
+{
+	const struct domain_shape *shape = domain_shape(domain);
+	struct bpf_cpumask *cpus = list_of(domain, LIST_WAITING);
+	u32 start;
+
+	if (!shape || !cpus || bpf_cpumask_empty(cast_mask(cpus)))
+		return -1;
+	start = bpf_get_prandom_u32();
+	for (u32 i = 0; i < BATCH && i < shape->nr_cpus; i++) {
+		struct cpu_ctx *from =
+			cpu_ctx(shape->cpus[HEAP_INDEX((start + i) % shape->nr_cpus)]);
+
+		if (from && from->id != c->id && belongs_on_list(from, LIST_WAITING) &&
+		    bpf_cpumask_test_cpu(from->id, cast_mask(cpus)))
+			return from->id;
+	}
+	return -1;
+}
+
+/*
  * At the tick, compare with one CPU that has waiters, now and then in another domain. Returns
  * whether dispatch() is to pull one.
  */
@@ -174,7 +198,7 @@ __noinline bool wants_to_balance(struct cpu_ctx *c __arg_nonnull)
 
 	if (nr_domains > 1 && ticks % ROOMY_TASKS == 0)
 		index = nth_nearest_domain(c, ticks / ROOMY_TASKS % (nr_domains - 1));
-	if (!(from = cpu_ctx(next_listed(index, LIST_WAITING))) || from->id == c->id)
+	if (!(from = cpu_ctx(sample_waiting(c, index))))
 		return false;
 	bpf_for_each(scx_dsq, p, queue_of(from), 0) {
 		struct standing own = standing_of(c);
