@@ -92,14 +92,16 @@ fn no_task_waits_beside_an_idle_cpu() -> Result<()> {
     drop(timer);
 
     let mover = Task::hog()?;
-    let mut used = 0.0;
+    // The kernel adds up a task's time when it leaves a CPU, so the clock is read after each move.
+    mover.pin(&[0])?;
+    let before = mover.cpu_time()?;
     for _ in 0..20 {
-        mover.pin(&[0])?;
         sleep(ms(5));
         mover.pin(&cpus())?;
-        used += usage(ms(20), [from_ref(&mover)])?[0] / 20.0;
+        sleep(ms(20));
+        mover.pin(&[0])?;
     }
-    expect("part of the idle CPU", used, 0.9..)
+    expect("part of the idle CPU", (mover.cpu_time()? - before).div_duration_f64(ms(400)), 0.97..)
 }
 
 pub fn affinity_and_cpuset_churn() -> Result<()> {
