@@ -31,6 +31,7 @@ struct group {
 	s64 load;	       /* the claims of its members that are runnable */
 	s64 width;	       /* the CPUs that those can use, in UNITs */
 	struct meter earning;  /* the weight of members that are active, but not in @load */
+	struct meter lent_earning; /* what it has added to its parent's @earning */
 	struct meter usage;    /* CPUs, in UNITs */
 	s64 claim, lent_width; /* what it has added to its parent's @load and @width */
 	u64 paid_at;	       /* see quota.h */
@@ -119,6 +120,7 @@ struct visit {
 	u64 now;
 	u64 ran_ns;
 	u64 active_ns; /* spent runnable outside the load, or earning credit asleep */
+	u64 earning; /* its own part of the group's meter, on top of which it must not count again */
 	s64 load;      /* the change in its claim */
 	s64 width;
 	u64 share;
@@ -141,7 +143,7 @@ __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 	group_read_settings(g, v->now);
 	meter_add(&g->usage, v->ran_ns, v->now);
 	load = time_delta(__sync_add_and_fetch(&g->load, v->load), 0) +
-	       meter_add(&g->earning, v->active_ns * v->weight, v->now);
+	       time_delta(meter_add(&g->earning, v->active_ns * v->weight, v->now), v->earning);
 	width = quota_width(g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
 	/* While the group is in its parent's load, its sleepers add nothing there. */
@@ -149,6 +151,8 @@ __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 		g->claim ? 0 : v->active_ns * v->weight / at_least(load, at_least(v->weight, 1));
 	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight));
 	v->weight = g->weight;
+	if (g->parent != ROOT_GROUP)
+		v->earning = meter_add(&g->lent_earning, v->active_ns * v->weight, v->now);
 	v->idle |= g->idle;
 	v->limited |= g->quota.quota_us != 0;
 

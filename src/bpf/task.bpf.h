@@ -66,6 +66,7 @@ struct task_ctx {
 	bool prompt;	/* it is counted in nr_prompt */
 
 	struct membership member;
+	struct meter earning; /* what it has added to its group's */
 	struct task_waker {
 		u64 quiet_ns;
 		u32 partner;
@@ -251,6 +252,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		.weight = t->weight,
 	};
 
+	v.earning = meter_add(&t->earning, v.active_ns * v.weight, now);
 	visit_groups(m->group, &v);
 	*m = (struct membership){ m->source, m->group, now, 0, 0, claim, v.idle, v.limited };
 	if (!runnable)

@@ -8,7 +8,7 @@ use std::thread::sleep;
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
-use scx_now_bench::task::{Crowd, THIS, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{Crowd, Policy, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
@@ -23,6 +23,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, tasks_that_take_turns_get_one_groups_share).on(4).and_eevdf(),
     test!(Counted, hopping_between_cgroups_earns_nothing).and_eevdf(),
     test!(Eight, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
+    test!(Eight, a_lone_task_has_all_of_its_groups_share).on(1),
     test!(Eight, a_light_task_is_quick_in_any_group),
     test!(Eight, groups_too_deep_fall_back_on_their_ancestor),
     test!(Eight, a_few_hogs_get_as_much_as_many).and_eevdf(),
@@ -121,10 +122,13 @@ fn hopping_between_cgroups_earns_nothing() -> Result<()> {
     let homes = [top.child("a")?, top.child("b")?];
     let plain = top.child("plain")?;
     let mut next = homes.iter().cycle();
-    let hopper = Task::repeat(|| {
-        let _ = next.next().map(|home| home.add(&THIS));
-        work(ms(5));
+    let hopper = Task::hog()?;
+    // A move sleeps in the kernel, so a task that moved itself would not ask for its whole share.
+    let mover = Task::repeat(|| {
+        let _ = next.next().map(|home| home.add(&hopper));
+        sleep(ms(5));
     })?;
+    mover.set_policy(Policy::Fifo(1))?;
     let [hopper, hog] = settled([from_ref(&hopper), &plain.hogs(n())?])?;
     expect_near("gain", hopper / hog, 1.0, 0.1)
 }
@@ -198,4 +202,13 @@ fn five_thousand_cgroups_come_and_go() -> Result<()> {
     }
     wait_for(ms(60_000), || totals().is_ok_and(|stats| stats.cgroups <= before));
     expect("left", totals()?.cgroups as f64, ..=before as f64)
+}
+
+/// It asks for 45% of a CPU, beside a group of the same weight, and sleeps for the rest.
+fn a_lone_task_has_all_of_its_groups_share() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (service, batch) = (top.child("service")?, top.child("batch")?);
+    let _hogs = batch.hogs(2)?;
+    let task = service.inside(|| Periodic::working(ms(10), us(4500)))?;
+    expect("p50", task.measure(100)?["p50"], ..4700.0)
 }
