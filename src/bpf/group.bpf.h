@@ -28,14 +28,14 @@ struct group {
 	bool idle;
 	struct quota quota;
 
-	s64 load;	       /* the claims of its members that are runnable */
-	s64 width;	       /* the CPUs that those can use, in UNITs */
-	struct meter earning;  /* the weight of members that are active, but not in @load */
+	s64 load;		   /* the claims of its members that are runnable */
+	s64 width;		   /* the CPUs that those can use, in UNITs */
+	struct meter earning;	   /* the weight of members that are active, but not in @load */
 	struct meter lent_earning; /* what it has added to its parent's @earning */
-	struct meter usage;    /* CPUs, in UNITs */
-	s64 claim, lent_width; /* what it has added to its parent's @load and @width */
-	u64 paid_at;	       /* see quota.h */
-	s64 nr_tasks;	       /* of an autogroup, which ends with its last */
+	struct meter usage;	   /* CPUs, in UNITs */
+	s64 claim, lent_width;	   /* what it has added to its parent's @load and @width */
+	u64 paid_at;		   /* see quota.h */
+	s64 nr_tasks;		   /* of an autogroup, which ends with its last */
 };
 
 struct {
@@ -120,7 +120,8 @@ struct visit {
 	u64 now;
 	u64 ran_ns;
 	u64 active_ns; /* spent runnable outside the load, or earning credit asleep */
-	u64 earning; /* its own part of the group's meter, on top of which it must not count again */
+	u64 earning;   /* its own part of the group's meter, on top of which it must not count again
+			*/
 	s64 load;      /* the change in its claim */
 	s64 width;
 	u64 share;
