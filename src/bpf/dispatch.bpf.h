@@ -122,7 +122,7 @@ static bool has_only_busy_tasks(const struct cpu_ctx *c, const struct task_ctx *
 static bool wants_fresh_start(struct task_struct *prev, struct task_ctx *t, struct cpu_ctx *c)
 {
 	/* The kernel stops and starts the tick only for a task that is just starting to run. */
-	if (is_endless(c) || can_be_endless(t, c))
+	if (is_endless(c) != can_be_endless(t, c))
 		return true;
 	return nr_runnable(c) == 1 && has_unequal_cpus() && better_idle_cpu(prev, c, false) >= 0;
 }

@@ -51,6 +51,8 @@ __noinline int begin_turn(struct task_struct *p __arg_trusted, struct task_ctx *
 	}
 	if (needs_alarm(c))
 		set_turn_alarm(c, tick_ns, now);
+	if (is_nohz_full(c))
+		start_tickless(p, t, c);
 	return 0;
 }
 
@@ -98,8 +100,6 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	c->waker.hands_off = t->waker.hands_off;
 	c->waker.wakeups = t->waker.wakeups;
 	begin_turn(p, t, c, now);
-	if (is_nohz_full(c))
-		start_tickless(p, t, c);
 	if (t->passing) {
 		t->passing = false;
 		account_end_turn(&t->account);
