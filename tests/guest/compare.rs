@@ -15,7 +15,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, compare_agrees_with_cyclictest).on(1).unattached().once(),
-    test!(Eight, compare_says_worse_without_preemption).on(4).unattached(),
+    test!(Eight, compare_says_worse_without_preemption).on(4).unattached().once(),
     test!(Parallel, an_interrupted_comparison_leaves_no_trace).unattached().once(),
 ];
 

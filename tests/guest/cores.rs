@@ -21,7 +21,7 @@ pub const TESTS: &[Test] = &[
     test!(Numa, a_ryzen_fills_whole_cores_by_their_ranking).unattached(),
     test!(Numa, an_x3d_follows_its_mode).unattached().once(),
     test!(Numa, a_hybrid_fills_p_cores_then_e_cores_then_siblings).unattached().once(),
-    test!(Eight, three_sizes_are_used_by_need_and_by_uclamp).unattached(),
+    test!(Eight, three_sizes_are_used_by_need_and_by_uclamp).unattached().once(),
 ];
 
 pub const FAKE: &str = "/tmp/fake";

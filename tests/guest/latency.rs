@@ -17,7 +17,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, a_timer_is_as_quick_as_under_eevdf).unattached(),
-    test!(Eight, without_preemption_a_timer_waits_for_the_slice).with("--preempt off").on(4),
+    test!(Eight, without_preemption_a_timer_waits_for_the_slice).with("--preempt off").on(4).once(),
     test!(Counted, an_interrupt_is_told_from_a_conversation),
     test!(Counted, urgency_follows_a_request_through_processes),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),

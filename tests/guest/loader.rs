@@ -20,7 +20,7 @@ use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, a_signal_detaches_within_a_second).unattached(),
+    test!(Counted, a_signal_detaches_within_a_second).unattached().once(),
     test!(Counted, every_option_passes_the_verifier).unattached(),
     test!(Parallel, sysrq_is_a_clean_exit).unattached(),
     test!(Parallel, an_ejection_prints_the_reason_and_our_state).unattached(),

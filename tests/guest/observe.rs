@@ -22,7 +22,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Counted, the_histogram_agrees_with_cyclictest),
-    test!(Counted, the_loader_is_small_and_quiet).unattached(),
+    test!(Counted, the_loader_is_small_and_quiet).unattached().once(),
     test!(Eight, each_wait_gets_the_right_reason).on(2).unattached(),
     test!(Parallel, the_socket_speaks_scx_stats),
     test!(Parallel, stats_print_and_the_monitor_survives_a_restart).unattached().once(),

@@ -20,7 +20,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, speed_follows_use),
     test!(Tickless, speed_follows_use),
     test!(Eight, a_little_core_asks_on_its_own_scale).unattached().once(),
-    test!(Eight, saving_power_leaves_cpus_asleep_and_costs_nothing).unattached(),
+    test!(Eight, saving_power_leaves_cpus_asleep_and_costs_nothing).unattached().once(),
     test!(Eight, auto_follows_the_power_profile).unattached().once(),
 ];
 

@@ -17,7 +17,7 @@ use crate::harness::{Test, expect, n, start, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, an_audio_thread_is_fed_as_well_as_under_eevdf).unattached(),
+    test!(Eight, an_audio_thread_is_fed_as_well_as_under_eevdf).unattached().once(),
     test!(Eight, work_leaves_a_cpu_that_a_real_time_task_holds).on(4),
     test!(Eight, a_real_time_hog_is_survived_or_named).unattached(),
 ];

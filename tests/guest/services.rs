@@ -16,7 +16,7 @@ use crate::observe::{METRICS, resident_mb, scrape, waits};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, every_tool_points_at_the_slow_service).on(4).with(METRICS),
+    test!(Eight, every_tool_points_at_the_slow_service).on(4).with(METRICS).once(),
     test!(Eight, top_divides_the_machine_as_the_weights_do).with(METRICS).once(),
     test!(Eight, a_deep_cgroup_is_folded_into_its_ancestor).with(METRICS).once(),
     test!(Eight, silent_clients_do_not_delay_a_scrape).with(METRICS).once(),
