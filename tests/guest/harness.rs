@@ -198,7 +198,10 @@ fn attempt(
     }
     let log = check_kernel_log();
     // A complaint fails even a test that was skipped, or whose figure is excused.
-    log.and(result)
+    match (log, result) {
+        (Err(complaint), Err(error)) => Err(complaint.context(format!("{error:#}"))),
+        (log, result) => log.and(result),
+    }
 }
 
 /// Runs the named tests. A name that ends in `+` is run under EEVDF.
