@@ -160,12 +160,13 @@ static void end_wait(struct task_struct *p, struct task_ctx *t, const struct cpu
 	struct counters *counters;
 
 	if (t->trace.woken && (counters = my_counters())) {
-		u64 bucket = hist_bucket(wait_ns);
+		u64 bucket = hist_bucket(wait_ns), word = bucket / 8;
 
 		barrier_var(bucket);
-		if (bucket < WAIT_BUCKETS) {
+		barrier_var(word);
+		if (bucket < WAIT_BUCKETS && word < WAIT_BUCKETS / 8) {
 			counters->waits[bucket]++;
-			entries->waits[bucket / 8] += 1ULL << (bucket / 2 % 4 * 16);
+			entries->waits[word] += 1ULL << (bucket / 2 % 4 * 16);
 		}
 		counters->wakeups++;
 		counters->wait_ns += wait_ns;
