@@ -25,7 +25,7 @@ enum core {
 /* @wanted is CORE_BIG, CORE_MEDIUM or CORE_LITTLE. */
 static inline u32 nth_choice(enum core wanted, u32 nth)
 {
-	static const u8 orders[3 * NR_CHOICES] = {
+	static const u8 orders[32] = {
 		/* clang-format off */
 		WHOLE(CORE_PREFERRED), WHOLE(CORE_BIG), WHOLE(CORE_MEDIUM),
 		THREAD(CORE_PREFERRED), THREAD(CORE_BIG), WHOLE(CORE_LITTLE), THREAD(CORE_MEDIUM),
@@ -40,11 +40,10 @@ static inline u32 nth_choice(enum core wanted, u32 nth)
 		WHOLE(CORE_TICKLESS), THREAD(CORE_TICKLESS),
 		/* clang-format on */
 	};
-	u64 index = (u64)(wanted - CORE_BIG) * NR_CHOICES + nth;
 
-	/* Or the compiler checks one copy of it and uses another, which the verifier refuses. */
-	__asm__ volatile("" : "+r"(index));
-	return index < sizeof(orders) ? orders[index] : THREAD(CORE_TICKLESS);
+	/* With a comparison in place of the mask, the verifier of 6.18 warns of a bug of its own.
+	 */
+	return orders[((wanted - CORE_BIG) * NR_CHOICES + nth) % sizeof(orders)];
 }
 
 /* The least capacity in each class below the big ones, out of 1024, or 0 if there is none. */
