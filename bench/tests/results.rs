@@ -51,6 +51,13 @@ fn a_peer_that_was_ejected_is_no_figure_and_not_the_best() -> Result<()> {
 }
 
 #[test]
+fn schedulers_with_too_few_boots_are_named() -> Result<()> {
+    let tables = report::tables(&load(VERSION_1)?);
+    assert!(tables.contains("Fewer than 3 boots: eevdf, lavd, cosmos, flash.\n"), "{tables}");
+    Ok(())
+}
+
+#[test]
 fn results_survive_saving_and_are_charted() -> Result<()> {
     let (results, directory) = (load(VERSION_1)?, tempfile::tempdir()?);
     assert_eq!(report::write(&results, directory.path())?, ["headline"]);

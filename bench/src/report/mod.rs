@@ -51,6 +51,18 @@ fn section(title: &str, heading: Vec<&str>, mut rows: Vec<Vec<String>>) -> Strin
     format!("\n### {title}\n\n{table}\n")
 }
 
+/// Names the schedulers whose figures rest on too few boots to be trusted.
+fn footnote(results: &Results, mode: Mode, names: &[&str]) -> String {
+    let few = |name: &&str| {
+        let own = results.samples.iter().filter(|s| s.mode == mode && s.scheduler == *name);
+        own.map(|sample| sample.round).collect::<BTreeSet<_>>().len() < rows::ENOUGH_ROUNDS
+    };
+    match names.iter().copied().filter(few).collect::<Vec<_>>().join(", ") {
+        list if list.is_empty() => list,
+        list => format!("\nFewer than {} boots: {list}.\n", rows::ENOUGH_ROUNDS),
+    }
+}
+
 fn comparison(results: &Results, mode: Mode, title: &str) -> String {
     let ran = |name| results.samples.iter().any(|s| s.mode == mode && s.scheduler == name);
     let columns = CONTENDERS.iter().filter(|one| one.role != Role::Variant && ran(one.name));
@@ -78,7 +90,8 @@ fn comparison(results: &Results, mode: Mode, title: &str) -> String {
         Some([label, cells, vec![ratio.unwrap_or_default(), row.goal(results), verdict]].concat())
     };
     let heading = [&[""], &names[..], &["now ÷ best", "target", ""]].concat();
-    section(title, heading, ROWS.iter().filter(|row| row.mode == mode).filter_map(line).collect())
+    let lines = ROWS.iter().filter(|row| row.mode == mode).filter_map(line).collect();
+    section(title, heading, lines) + &footnote(results, mode, &names)
 }
 
 fn clock_study(results: &Results) -> String {

@@ -193,7 +193,7 @@ pub fn depends_on(mode: Mode, workload: &str, peer: &str) -> bool {
 }
 
 /// Tails can differ by two times between boots.
-const ENOUGH_ROUNDS: usize = 3;
+pub const ENOUGH_ROUNDS: usize = 3;
 
 pub enum Verdict {
     Met,
