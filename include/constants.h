@@ -10,6 +10,9 @@
 /* A turn that others can afford to wait out, about EEVDF's own. */
 #define SHORT_SLICE_NS (3 * MSEC)
 
+/* Busy threads often spin for each other, so their process makes one step in each such turn. */
+#define TEAM_SLICE_NS (2 * MSEC)
+
 /* Running for this long makes the cost of a switch small by comparison. */
 #define QUANTUM_NS (500 * USEC)
 

@@ -13,8 +13,9 @@
 #include "waits.bpf.h"
 
 /*
- * A task that talks would pay for running on to the tick; see turn_limit_ns(). In a crowd it waits
- * long either way, and short turns would only have its partners wake for less.
+ * A task that talks would pay for running on to the tick, and so would the threads that a hog spins
+ * for; see turn_limit_ns(). In a crowd they wait long either way, and short turns would only have
+ * partners wake for less.
  */
 static bool overrun_would_cost(const struct task_struct *p, const struct task_ctx *t,
 			       const struct cpu_ctx *c, u64 now)
@@ -23,9 +24,11 @@ static bool overrun_would_cost(const struct task_struct *p, const struct task_ct
 
 	if (needs_exact_end(a->share, c->shown.runq.load, nr_runnable(c)))
 		return true;
-	return expected_ns(a) > QUANTUM_NS && nr_runnable(c) <= BATCH &&
-	       !(c->shown.nr_prompt && p->signal->nr_threads > 1) &&
-	       time_before(now, c->waker.quiet_since + slice_ns) &&
+	if (expected_ns(a) <= QUANTUM_NS || nr_runnable(c) > BATCH)
+		return false;
+	if (!time_before(now, c->waker.quiet_since + slice_ns))
+		return p->signal->nr_threads > 1;
+	return !(c->shown.nr_prompt && p->signal->nr_threads > 1) &&
 	       !has_credit_for(a, level_of(c), tick_ns);
 }
 

@@ -340,9 +340,8 @@ __noinline u64 turn_limit_ns(const struct account *a __arg_nonnull,
 {
 	u64 load = c->shown.runq.load, limit_ns = longest_turn_ns(slice_ns, a->share, load);
 
-	/* Threads often spin for each other. */
 	if (quiet_ns >= slice_ns)
-		return at_most(limit_ns, has_siblings ? SHORT_SLICE_NS : hog_turn_ns(c));
+		return at_most(limit_ns, has_siblings ? TEAM_SLICE_NS : hog_turn_ns(c));
 	if (has_credit_for(a, level_of(c), SHORT_SLICE_NS) || nr_runnable(c) == 1)
 		return at_most(limit_ns, SHORT_SLICE_NS);
 	note_contest(c);
