@@ -112,14 +112,14 @@ fn make_install_keeps_settings_and_uninstall_leaves_only_them() -> Result<()> {
     Ok(())
 }
 
-/// What every package holds, whatever else its format adds.
+/// What every package holds, whatever else its format adds or compresses.
 const PACKAGED: [&str; 8] = [
     "etc/default/scx_now",
     "usr/bin/scx_now",
     "usr/lib/systemd/system/scx_now.service",
     "usr/share/bash-completion/completions/scx_now",
     "usr/share/fish/vendor_completions.d/scx_now.fish",
-    "usr/share/man/man8/scx_now.8.gz",
+    "usr/share/man/man8/scx_now.8",
     "usr/share/scx_now/alerts.yml",
     "usr/share/zsh/site-functions/_scx_now",
 ];
@@ -134,18 +134,21 @@ fn check_package(build: &str, pattern: &str) -> Result<()> {
         "export CARGO_TARGET_DIR={built}/.. && cd {work} && cp {built}/scx_now-{version}.tar.gz . && \
          ({build}) >&2 && mkdir root && bsdtar -C root -xf {pattern} && cd root && \
          usr/bin/scx_now -V >&2 && grep -q =/usr/bin/scx_now usr/lib/systemd/system/* && \
-         find etc usr -type f ! -name LICENSE | LC_ALL=C sort"
+         find etc usr -type f ! -name LICENSE | sed s/.gz$// | LC_ALL=C sort"
     ))?;
     ensure!(files.lines().eq(PACKAGED), "it holds:\n{files}");
     Ok(())
 }
 
-/// makepkg refuses to run as root, and a user namespace gives it another number to see.
+/// makepkg refuses to run as root, and a user namespace gives it another number to see. It also
+/// wants a pacman, which Debian does not install with it.
 #[test]
 #[ignore = "slow; run by make test-install"]
 fn makepkg_builds_the_arch_package() -> Result<()> {
-    let build =
-        format!("cp {SOURCE}/packaging/PKGBUILD . && unshare --map-user 1000 makepkg --nodeps");
+    let build = format!(
+        "cp {SOURCE}/packaging/PKGBUILD . && PACMAN=true FAKEROOTDONTTRYCHOWN=1 \
+         unshare --map-user 1000 --map-group 1000 makepkg --nodeps"
+    );
     check_package(&build, "scx_now-*.pkg.tar*")
 }
 
