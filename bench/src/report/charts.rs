@@ -179,6 +179,7 @@ fn draw_cliff(results: &Results, path: &Path) -> Result<bool> {
             .disable_mesh()
             .label_style(("sans-serif", 15))
             .x_label_formatter(&|percent| format!("{percent}"))
+            .y_label_formatter(&|ms| format!("{ms}"))
             .x_desc("demand, % of its share")
             .y_desc("p99, ms")
             .draw()?;
