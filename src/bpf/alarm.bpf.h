@@ -47,7 +47,7 @@ __noinline int set_alarm(const struct cpu_ctx *c __arg_nonnull, enum alarm_kind 
 	struct cpu_alarm *alarm = alarm_of(c, kind);
 	u64 at = (now + delay_ns) | 1, wanted_at, rings_at;
 
-	if (!alarm)
+	if (!alarm || !may_interrupt())
 		return 0;
 	wanted_at = READ_ONCE(alarm->wanted_at);
 	if (wanted_at && time_in_range(wanted_at, now, at))
@@ -79,7 +79,7 @@ static int ring_alarm(void *map, int *index, struct cpu_alarm *alarm)
 	if (rang_at && time_after(wanted_at, rang_at))
 		start_alarm(alarm, wanted_at, rang_at);
 	else
-		scx_bpf_kick_cpu((u32)*index / NR_ALARMS, SCX_KICK_PREEMPT);
+		kick((u32)*index / NR_ALARMS, SCX_KICK_PREEMPT);
 	return 0;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What every other file uses: the loader's settings, the counters and the clock. */
+/* What every other file uses: the loader's settings, kicks, the counters and the clock. */
 #pragma once
 
 #include <scx/common.bpf.h>
@@ -55,6 +55,36 @@ static bool is_idle_task(const struct task_struct *p)
 static struct rq *run_queue(s32 cpu)
 {
 	return bpf_per_cpu_ptr(&runqueues, cpu);
+}
+
+/* From when a CPU begins to go offline until any comes online. It only saves asking the kernel. */
+bool unplugging;
+
+/*
+ * A CPU still wakes a task or two after it has gone offline. A kick or a timer from there would
+ * queue irq_work that is never run, and that blocks all later irq_work once the CPU is back. A
+ * detach that begins on that CPU then hangs the machine. Every other CPU is about to dispatch
+ * anyway, since all were stopped for this.
+ */
+__noinline bool is_dying(void)
+{
+	const struct cpumask *online = scx_bpf_get_online_cpumask();
+	bool dying = !bpf_cpumask_test_cpu(bpf_get_smp_processor_id(), online);
+
+	scx_bpf_put_cpumask(online);
+	return dying;
+}
+
+static bool may_interrupt(void)
+{
+	return !READ_ONCE(unplugging) || !is_dying();
+}
+
+/* The only way in which a CPU is kicked. */
+static void kick(s32 cpu, u64 flags)
+{
+	if (may_interrupt())
+		scx_bpf_kick_cpu(cpu, flags);
 }
 
 struct {

@@ -80,9 +80,9 @@ __noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t _
 		return 0;
 	queue_task(p, t, c);
 	if (is_endless(c))
-		scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
+		kick(c->id, SCX_KICK_PREEMPT);
 	else if (!taken && !away)
-		scx_bpf_kick_cpu(c->id, SCX_KICK_IDLE);
+		kick(c->id, SCX_KICK_IDLE);
 	/* A CPU may have gone idle since select_cpu() looked, and not have seen this task. */
 	if (!is_pinned(p))
 		call_thief(p, c, away && t->prompt);
@@ -140,7 +140,7 @@ static void finish_wakeup(struct task_struct *p, struct cpu_ctx *here, const str
 
 	/* Only going idle again puts a CPU back among the idle ones. */
 	if (claimed && waker->claim.idle && (claimed != c || parked))
-		scx_bpf_kick_cpu(claimed->id, SCX_KICK_IDLE);
+		kick(claimed->id, SCX_KICK_IDLE);
 	else if (claimed)
 		release_victim(claimed);
 	waker->claim.cpu = -1;
@@ -200,7 +200,7 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 		count(degraded);
 		scx_bpf_dsq_insert_vtime(p, queue_of(c), SHORT_SLICE_NS, level_of(c) + SLICE_NS, 0);
 		finish_wakeup(p, here, c, CAUSE_INTERRUPT, false);
-		scx_bpf_kick_cpu(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
+		kick(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
 		return;
 	}
 
@@ -234,7 +234,7 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 		finish_wakeup(p, here, c, cause, parked);
 	/* This CPU is about to go idle, and only a kick brings it back. */
 	if ((enq_flags & SCX_ENQ_LAST) || (here == c && is_endless(c)))
-		scx_bpf_kick_cpu(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
+		kick(c->id, is_endless(c) ? SCX_KICK_PREEMPT : SCX_KICK_IDLE);
 }
 
 /* A real-time task took the CPU. Only on kernels that lack SCX_ENQ_IMMED; see call(). */

@@ -20,6 +20,7 @@ void BPF_STRUCT_OPS(now_cpu_offline, s32 cpu)
 	if (!c)
 		return;
 	c->offline = true;
+	WRITE_ONCE(unplugging, true);
 	drain(queue_of(c), cpu);
 	drain(parked_queue_of(c), cpu);
 }
@@ -28,6 +29,7 @@ void BPF_STRUCT_OPS(now_cpu_online, s32 cpu)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu);
 
+	WRITE_ONCE(unplugging, false);
 	if (c && (c->place.traits & CPU_KNOWN))
 		c->offline = false;
 	else

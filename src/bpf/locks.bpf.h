@@ -116,7 +116,7 @@ __noinline bool ask_for_loan(u64 address, u64 limit_ns)
 	    !can_borrow(&t->account, level_of(c), limit_ns))
 		return false;
 	WRITE_ONCE(c->asked.favourite, bpf_core_cast((void *)address, struct task_struct)->pid);
-	scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
+	kick(c->id, SCX_KICK_PREEMPT);
 	return true;
 }
 
@@ -235,7 +235,7 @@ static void end_loan(struct cpu_ctx *here)
 
 	if (t)
 		account_end_turn(&t->account);
-	scx_bpf_kick_cpu(here->id, SCX_KICK_PREEMPT);
+	kick(here->id, SCX_KICK_PREEMPT);
 }
 
 static s32 locks_init(void)

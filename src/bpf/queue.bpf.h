@@ -41,13 +41,13 @@ static void enlist(const struct cpu_ctx *c, enum list list)
 }
 
 /* Have the CPU that we have claimed come and steal from @c. */
-static void ask_to_steal(s32 cpu, const struct cpu_ctx *c, u64 kick)
+static void ask_to_steal(s32 cpu, const struct cpu_ctx *c, u64 flags)
 {
 	struct cpu_ctx *thief = cpu_ctx(cpu);
 
 	if (thief && thief != c)
 		WRITE_ONCE(thief->asked.steal, c->id + 1);
-	scx_bpf_kick_cpu(cpu, kick);
+	kick(cpu, flags);
 }
 
 /*

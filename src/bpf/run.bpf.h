@@ -106,7 +106,7 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	if (t->passing) {
 		t->passing = false;
 		account_end_turn(&t->account);
-		scx_bpf_kick_cpu(c->id, SCX_KICK_PREEMPT);
+		kick(c->id, SCX_KICK_PREEMPT);
 	}
 }
 
@@ -236,7 +236,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	}
 	/* Around hotplug we are not asked for work, and older kernels go idle with @p runnable. */
 	if (c->offline)
-		scx_bpf_kick_cpu(c->id, 0);
+		kick(c->id, 0);
 }
 
 void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
@@ -250,7 +250,7 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 	rest_speed(c);
 	if (!nr_runnable(c))
 		WRITE_ONCE(c->shown.idled_at, c->clock);
-	/* A kick from a dying CPU is never delivered, and blocks all later ones once it is back. */
+	/* A CPU that is going offline is not asked for work. */
 	if (!c->offline)
 		look_again(c);
 }

@@ -247,6 +247,6 @@ static void look_again(struct cpu_ctx *c)
 	if (nr_runnable(c) ||
 	    (!c->steal.looked_again && cpus && !bpf_cpumask_empty(cast_mask(cpus)))) {
 		c->steal.looked_again = true;
-		scx_bpf_kick_cpu(c->id, SCX_KICK_IDLE);
+		kick(c->id, SCX_KICK_IDLE);
 	}
 }

@@ -22,6 +22,7 @@ pub const TESTS: &[Test] = &[
     test!(Counted, speed_requests_are_counted),
     test!(Counted, an_idle_machine_stays_idle).unattached(),
     test!(Parallel, a_known_cpu_goes_and_comes_back),
+    test!(Parallel, a_cpu_that_comes_back_takes_irq_work),
     test!(Eight, suspend_and_resume).on(4),
     test!(Eight, partial_takes_only_sched_ext_tasks).with("--partial"),
     test!(TwoCaches, a_known_cpu_goes_and_comes_back).on(2),
@@ -90,6 +91,22 @@ fn a_known_cpu_goes_and_comes_back() -> Result<()> {
     let [free, throttled] = usage(ms(1000), [&hogs.tasks, &throttled])?;
     expect("CPUs in use", free, 1.5..)?;
     expect("under the quota", throttled, 0.02..0.1)
+}
+
+/// Work that a CPU queues for itself as it dies blocks all that follows, a detach included.
+fn a_cpu_that_comes_back_takes_irq_work() -> Result<()> {
+    let capped = Cgroup::top()?.with("cpu.max", "1000 10000")?;
+    let (_hogs, throttled) = (Crowd::hogs(2)?, capped.hogs(1)?);
+    for round in 0..20 {
+        set_online(1, false)?;
+        set_online(1, true)?;
+        // Throttling kicks the CPU, and a kick is irq_work.
+        throttled[0].pin(&[1])?;
+        let before = interrupts(&["IWI"], 1)?;
+        let taken = || interrupts(&["IWI"], 1).is_ok_and(|count| count > before);
+        ensure!(wait_for(ms(5000), taken), "none since round {round}");
+    }
+    Ok(())
 }
 
 /// Goes through all of suspend, with CPUs taken down, short of asking the firmware to sleep.
