@@ -41,6 +41,11 @@ pub fn set_online(cpu: usize, online: bool) -> Result<()> {
     Ok(fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), u8::from(online).to_string())?)
 }
 
+/// 6.12 warns if it stops a CPU's fair server twice in the period after that last had a task.
+fn outwait_fair_server() {
+    sleep(ms(2000));
+}
+
 pub fn cpu_of(task: &Task) -> Result<usize> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", task.0))?;
     Ok(stat.split(' ').nth(38).unwrap_or_default().parse()?)
@@ -73,6 +78,7 @@ fn an_idle_machine_stays_idle() -> Result<()> {
 }
 
 fn a_known_cpu_goes_and_comes_back() -> Result<()> {
+    outwait_fair_server();
     let capped = Cgroup::top()?.with("cpu.max", "5000 100000")?;
     let (hogs, throttled) = (Watchers::start(4)?, capped.hogs(2)?);
     for _ in 0..3 {
@@ -95,6 +101,7 @@ fn a_known_cpu_goes_and_comes_back() -> Result<()> {
 
 /// Work that a CPU queues for itself as it dies blocks all that follows, a detach included.
 fn a_cpu_that_comes_back_takes_irq_work() -> Result<()> {
+    outwait_fair_server();
     let capped = Cgroup::top()?.with("cpu.max", "1000 10000")?;
     let (_hogs, throttled) = (Crowd::hogs(2)?, capped.hogs(1)?);
     for round in 0..20 {
