@@ -61,6 +61,11 @@ static inline s64 lag_vt(const struct account *a, u64 level)
 	return time_offset(level, a->vtime);
 }
 
+static inline u64 debt_ns(const struct account *a, u64 level)
+{
+	return to_ns(time_delta(a->vtime, level), a->share);
+}
+
 static inline bool is_eligible(const struct account *a, u64 level)
 {
 	return !time_after(a->vtime, level);
@@ -150,7 +155,7 @@ static inline void account_return(struct account *a, const struct runq *q, u64 i
 static inline void account_reweigh(struct account *a, u64 level, u64 share)
 {
 	if (share / 4 > a->share && !is_eligible(a, level))
-		a->vtime = level + to_vt(to_ns(time_delta(a->vtime, level), a->share), share);
+		a->vtime = level + to_vt(debt_ns(a, level), share);
 	a->share = share;
 	if (a->priority == PRIORITY_URGENT && !is_covered(a, level))
 		a->priority = PRIORITY_NONE;
@@ -160,8 +165,7 @@ static inline void account_reweigh(struct account *a, u64 level, u64 share)
 static inline void account_inherit(struct account *heir, u64 heir_level, const struct account *a,
 				   u64 level)
 {
-	heir->vtime = heir_level +
-		      to_vt(to_ns(time_delta(a->vtime, level), a->share), heir->share) -
+	heir->vtime = heir_level + to_vt(debt_ns(a, level), heir->share) -
 		      to_vt(to_ns(time_delta(level, a->vtime), a->share), heir->share);
 }
 

@@ -73,14 +73,19 @@ __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev,
 	enum verdict verdict;
 	struct pick pick;
 
-	pick_begin(&pick, level_of(c), account, yields);
+	pick_begin(&pick, level_of(c), 0, account, yields);
 	verdict = scan(c, &pick, now);
 	if (verdict == VERDICT_SKIP && pick.skipped) {
-		/* None is due, so the nearest is. If those were all, the level has fallen behind.
+		/*
+		 * None is due, so the nearest is. If those were all, the level has fallen behind.
+		 * If not, one of them runs in the place of a task further back. That is the one
+		 * that owes the least time, since by vtime a large share would always be nearest.
 		 */
-		if (nr_runnable(c) <= BATCH)
+		bool all = nr_runnable(c) <= BATCH;
+
+		if (all)
 			WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), pick.least_vtime));
-		pick_begin(&pick, pick.least_vtime, account, yields);
+		pick_begin(&pick, level_of(c), all ? 0 : pick.least_debt_ns + 1, account, yields);
 		verdict = scan(c, &pick, now);
 	}
 	if (verdict == VERDICT_SKIP && !prev)

@@ -44,18 +44,33 @@ static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
 	return may_run_on(p, c) && !is_away(c) && !is_endless(c);
 }
 
+/* A CPU of @prev's domain by chance, or, if @p may not run there, the next of those where it may.
+ */
+static struct cpu_ctx *sample_cpu(struct task_struct *p, const struct cpu_ctx *prev)
+{
+	const struct domain_shape *shape = domain_shape(prev->place.domain);
+	struct cpu_ctx *c;
+	u32 cpu;
+
+	if (!shape)
+		return NULL;
+	c = cpu_ctx(shape->cpus[HEAP_INDEX(bpf_get_prandom_u32() % at_least(shape->nr_cpus, 1))]);
+	if (c && may_run_on(p, c))
+		return c;
+	cpu = bpf_cpumask_any_distribute(p->cpus_ptr);
+	return cpu_ctx(cpu == prev->id ? bpf_cpumask_any_distribute(p->cpus_ptr) : cpu);
+}
+
 /* It has to queue. Compare @prev with one other CPU, which over many wake-ups finds the short ones.
  */
 static s32 shorter_queue(struct task_struct *p, const struct cpu_ctx *prev)
 {
-	const struct domain_shape *shape = domain_shape(prev->place.domain);
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
 
-	if (!shape || (usable && nr_runnable(prev) <= 2))
+	if (usable && nr_runnable(prev) <= 2)
 		return prev->id;
-	other = cpu_ctx(
-		shape->cpus[HEAP_INDEX(bpf_get_prandom_u32() % at_least(shape->nr_cpus, 1))]);
+	other = sample_cpu(p, prev);
 	if (!other || !is_usable(p, other))
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
 	if (other && is_usable(p, other) &&

@@ -17,7 +17,6 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, a_crowd_stays_in_its_cgroup).on(2),
-    test!(Eight, known_failure_a_crowd_has_its_share_at_once).on(2).long(),
     test!(Eight, a_pool_under_its_groups_share_is_quick).on(4),
     test!(Eight, unusable_weight_stays_with_its_parent),
     test!(Eight, the_weight_is_what_the_file_says).on(4).and_eevdf(),
@@ -41,16 +40,6 @@ pub fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
 }
 
 fn a_crowd_stays_in_its_cgroup() -> Result<()> {
-    beside_a_crowd(500, 1000)
-}
-
-/// In about half of the runs the hogs get 0.55 to 0.62 of the CPUs in this span.
-fn known_failure_a_crowd_has_its_share_at_once() -> Result<()> {
-    beside_a_crowd(100, 400)
-}
-
-/// The hogs' part is taken over `span_ms`, from `from_ms` after the crowd has woken.
-fn beside_a_crowd(from_ms: u64, span_ms: u64) -> Result<()> {
     let (top, at) = (Cgroup::top()?, now() + ms(600));
     let groups = [top.child("crowd")?, top.child("hogs")?, top.child("timer")?];
     let _crowd = groups[0].inside(|| crowd(1000, at))?;
@@ -58,8 +47,10 @@ fn beside_a_crowd(from_ms: u64, span_ms: u64) -> Result<()> {
     let timer = groups[2].inside(|| Periodic::working(ms(4), us(100)))?;
     sleep_until(at - ms(10));
     let figures = timer.watch(|| {
-        sleep_until(at + ms(from_ms));
-        expect_near("the hogs' part", usage(ms(span_ms), [&hogs])?[0] / n() as f64, 0.5, 0.1)
+        sleep_until(at + ms(100));
+        [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(|(what, span)| {
+            expect_near(what, usage(ms(span), [&hogs])?[0] / n() as f64, 0.5, 0.1)
+        })
     })?;
     expect("the timer's longest", figures["max"], ..23_000.0)
 }

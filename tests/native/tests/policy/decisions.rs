@@ -29,7 +29,7 @@ fn running(task: &account, level: u64, ran_ns: u64, talking: bool) -> runner {
 /// The index of the waiter that is taken, or `None` if `prev` goes on or nobody is due.
 fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Option<usize> {
     let mut pick = pick::default();
-    begin(&mut pick, level, prev, yields);
+    begin(&mut pick, level, 0, prev, yields);
     let verdicts = waiters.iter().map(|task| offer(&mut pick, task, deadline(task, level)));
     let (index, verdict) =
         verdicts.enumerate().find(|(_, verdict)| *verdict != verdict::VERDICT_SKIP)?;
@@ -107,6 +107,20 @@ proptest! {
         let cpu = runq { level, load: a.share + b.share };
         let takes = |a, b| delay(a, &cpu, &running(b, level, 10 * MS, false), cause::CAUSE_TASK) == 0;
         prop_assert!(!(takes(&a, &b) && takes(&b, &a)));
+    }
+
+    #[test]
+    fn of_tasks_in_debt_the_one_that_owes_the_least_time_is_admitted(
+        level in moment(), shares in [share(), share()], less in 1000..MS, more in 2 * MS..20 * MS,
+    ) {
+        let owing = |debt, share| task(level.wrapping_add(to_vt(debt, share)), share, MS);
+        let (waiter, prev) = (owing(less, shares[0]), owing(more, shares[1]));
+        let (mut pick, mut leeway) = (pick::default(), 0);
+        for expected in [verdict::VERDICT_SKIP, verdict::VERDICT_TAKE] {
+            begin(&mut pick, level, leeway, &prev, 0);
+            prop_assert_eq!(offer(&mut pick, &waiter, deadline(&waiter, level)), expected);
+            leeway = pick.least_debt_ns + 1;
+        }
     }
 
     #[test]
