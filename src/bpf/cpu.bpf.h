@@ -48,6 +48,7 @@ struct turn {
 	s32 process;
 	bool background;
 	bool yielded;
+	bool expired; /* its task has been given a new request, and has not begun on that */
 	bool has_alarm;
 	u64 yielded_to;
 };
@@ -94,6 +95,7 @@ struct cpu_ctx {
 	struct cpu_review {
 		u64 reviewed_at;
 		u64 rescues_paid_at;
+		u64 swept; /* the address of the waiter whose share was refreshed last */
 	} review;
 	struct cpu_throttle {
 		bool has_parked;

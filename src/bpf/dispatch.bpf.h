@@ -159,6 +159,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 		c->turn.yielded = false;
 		if (!t->account.left_ns) {
 			count(slice_expiries);
+			c->turn.expired = true;
 			renew(prev, t, c, time_delta(now, c->waker.quiet_since));
 		}
 		if (is_throttled(prev, t, now))

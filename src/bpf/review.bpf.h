@@ -2,7 +2,8 @@
 /*
  * Tasks that have waited long, whose deadline may be far off or out of date. The kernel lists each
  * CPU's runnable tasks from the longest wait down, for its watchdog, so the first few of those are
- * all that has to be looked at. This runs from dispatch(), so an idle machine pays nothing.
+ * all that has to be looked at. This runs from dispatch() and the tick, so an idle machine pays
+ * nothing.
  */
 #pragma once
 
@@ -62,22 +63,52 @@ __noinline bool review_waiter(struct cpu_ctx *c __arg_nonnull, u64 address, u64 
 	return true;
 }
 
-__noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
+/* The address of the task after the one at @address on the list of @c. 0 is before the first. */
+__noinline u64 next_runnable(const struct cpu_ctx *c __arg_nonnull, u64 address)
 {
-	u64 offset = bpf_core_field_offset(struct task_struct, scx.runnable_node), head, node;
+	u64 offset = bpf_core_field_offset(struct task_struct, scx.runnable_node), first, node;
 	struct rq *rq = run_queue(c->id);
 
-	c->review.reviewed_at = now;
 	if (!rq)
 		return 0;
-	node = (u64)BPF_CORE_READ(rq, scx.runnable_list.next);
-	head = (u64)BPF_CORE_READ((struct list_head *)node, prev);
-	for (int i = 0; i < BATCH && node != head; i++) {
-		u64 next = (u64)BPF_CORE_READ((struct list_head *)node, next);
+	first = (u64)BPF_CORE_READ(rq, scx.runnable_list.next);
+	node = address ? (u64)BPF_CORE_READ((struct list_head *)(address + offset), next) : first;
+	return node == (u64)BPF_CORE_READ((struct list_head *)first, prev) ? 0 : node - offset;
+}
 
-		if (!review_waiter(c, node - offset, now))
+/* Only from dispatch(). */
+__noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
+{
+	u64 address = next_runnable(c, 0);
+
+	c->review.reviewed_at = now;
+	for (int i = 0; i < BATCH && address; i++) {
+		u64 next = next_runnable(c, address);
+
+		if (!review_waiter(c, address, now))
 			break;
-		node = next;
+		address = next;
 	}
+	return 0;
+}
+
+/*
+ * A crowd gets its shares as it wakes, when its cgroup's load is anything but settled, and may then
+ * wait for seconds. So each tick refreshes a few more of them, and goes round the whole queue.
+ */
+__noinline int sweep(struct cpu_ctx *c __arg_nonnull, u64 now)
+{
+	u64 address = c->review.swept;
+	struct task_ctx *t = task_at(address);
+
+	if (!t || t->cpu != c->id || t->life < LIFE_PARKED || t->life > LIFE_QUEUED)
+		address = 0;
+	for (int i = 0; i < BATCH && (address = next_runnable(c, address)); i++) {
+		t = task_at(address);
+		if (t && t->life == LIFE_QUEUED && t->cpu == c->id &&
+		    is_unsettled(t, now - METER_NS))
+			settle(t, c, true, now);
+	}
+	c->review.swept = address;
 	return 0;
 }

@@ -7,6 +7,7 @@
 
 #include "frequency.bpf.h"
 #include "locks.bpf.h"
+#include "review.bpf.h"
 #include "steal.bpf.h"
 #include "tickless.bpf.h"
 #include "turn.bpf.h"
@@ -139,6 +140,8 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 	ramp_speed(c, now);
 	note_tick(c, p, now);
 	keep_ledger(p, t, now);
+	if (nr_runnable(c) > BATCH)
+		sweep(c, now);
 
 	show_turn(t, c);
 	c->turn.background = is_background(p, t);
@@ -209,6 +212,10 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		c->clock = clock_of(c->id);
 	now = c->clock;
 	charge(p, t, c, now);
+	/* The time that dispatch() took must not make the next turn count as begun; see is_due().
+	 */
+	if (c->turn.expired)
+		t->account.left_ns = t->account.request_ns;
 	end_turn(p, t, c, now);
 	c->steal.displaced = displaced;
 

@@ -234,18 +234,6 @@ static __always_inline void enter(struct task_ctx *t, struct cpu_ctx *c, enum li
 }
 
 /*
- * A wakee that joins others in its group reports its sleep once it has run, which is when it spends
- * the credit. A crowd that wakes together would otherwise count twice, and keep the low shares of
- * that moment for as long as it waits.
- */
-static bool reports_later(const struct membership *m)
-{
-	const struct group *g;
-
-	return m->active_ns && !m->ran_ns && (g = group(m->group)) && READ_ONCE(g->claim);
-}
-
-/*
  * Tell a task's groups what it has done, and whether it is @runnable, and take its share from
  * them. @c is the CPU whose load it is in, if it is in any.
  */
@@ -254,11 +242,10 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 {
 	struct membership *m = &t->member;
 	u32 claim = runnable ? claim_in_group(m->group, t->weight, UNIT) : 0;
-	u64 kept_ns = runnable && reports_later(m) ? m->active_ns : 0;
 	struct visit v = {
 		.now = now,
 		.ran_ns = m->ran_ns,
-		.active_ns = at_most(m->active_ns - kept_ns, METER_NS),
+		.active_ns = at_most(m->active_ns, METER_NS),
 		.load = (s64)claim - m->claim,
 		.width = (claim ? UNIT : 0) - (m->claim ? UNIT : 0),
 		.share = share_of_weight(t->weight),
@@ -267,7 +254,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 
 	v.earning = meter_add(&t->earning, v.active_ns * v.weight, now);
 	visit_groups(m->group, &v);
-	*m = (struct membership){ m->source, m->group, now, 0, kept_ns, claim, v.idle, v.limited };
+	*m = (struct membership){ m->source, m->group, now, 0, 0, claim, v.idle, v.limited };
 	if (!runnable)
 		return 0;
 	if (is_in_load(t))
