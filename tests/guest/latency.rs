@@ -39,8 +39,8 @@ fn a_timer_is_as_quick_as_under_eevdf() -> Result<()> {
     let _hogs = Crowd::hogs(n())?;
     let eevdf = timer_median(&cpus())?;
     let _scheduler = start("")?;
-    // The benchmark holds this to 1.15.
-    expect("ratio", timer_median(&cpus())? / eevdf, ..1.5)
+    // The callbacks add as much on any kernel, while EEVDF's own time follows its configuration.
+    expect("µs more", timer_median(&cpus())? - eevdf, ..5.0)
 }
 
 fn without_preemption_a_timer_waits_for_the_slice() -> Result<()> {
