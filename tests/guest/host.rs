@@ -26,21 +26,28 @@ const SHAPES: [Shape; 8] = [
     Shape::Sparse,
 ];
 
+/// Told that `rep movsb` is fast, a guest uses it, and in counted time QEMU then leaves its
+/// translated code for each byte. Without that a scheduler loads in half the host's time.
+const PLAIN_COPIES: &str = "-cpu max,-la57,-erms,-fsrm,-fsrs,-fzrm,-fsrc";
+
 const NUMA: &str = "-cpu Nehalem \
     -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0-3 \
     -object memory-backend-ram,id=b,size=1G -numa node,memdev=b,cpus=4-7 \
     -object memory-backend-ram,id=c,size=1G -numa node,memdev=c";
 
 fn machine(shape: Shape) -> Machine {
-    let lockstep = |cpus, qemu, cmdline| Machine { qemu, cmdline, ..Machine::lockstep(cpus) };
+    let lockstep =
+        |cpus, cmdline| Machine { qemu: PLAIN_COPIES, cmdline, ..Machine::lockstep(cpus) };
     let parallel = |cpus, qemu, cmdline| Machine { cpus, qemu, cmdline, ..Machine::TWO_CPUS };
     match shape {
-        Shape::Counted => Machine::COUNTED,
-        Shape::Eight => lockstep("8,cores=8", "", "suspend.pm_test_delay=1"),
-        Shape::TwoCaches => lockstep("8,sockets=2,cores=4", "", "preempt=full mitigations=off"),
-        Shape::Tickless => lockstep("4,cores=4", "", "nohz_full=1 preempt=lazy"),
-        Shape::Numa => lockstep("8,sockets=2,cores=2,threads=2", NUMA, "mitigations=off"),
-        Shape::Isolated => lockstep("2", "", "isolcpus=1"),
+        Shape::Counted => Machine { qemu: PLAIN_COPIES, ..Machine::COUNTED },
+        Shape::Eight => lockstep("8,cores=8", "suspend.pm_test_delay=1"),
+        Shape::TwoCaches => lockstep("8,sockets=2,cores=4", "preempt=full mitigations=off"),
+        Shape::Tickless => lockstep("4,cores=4", "nohz_full=1 preempt=lazy"),
+        Shape::Numa => {
+            Machine { qemu: NUMA, ..lockstep("8,sockets=2,cores=2,threads=2", "mitigations=off") }
+        }
+        Shape::Isolated => lockstep("2", "isolcpus=1"),
         Shape::Parallel => parallel("2", "", ""),
         Shape::Sparse => parallel("128", "", "maxcpus=4 cgroup_disable=cpu"),
         Shape::Soak => parallel(

@@ -48,9 +48,9 @@ fn a_crowd_stays_in_its_cgroup() -> Result<()> {
     sleep_until(at - ms(10));
     let figures = timer.watch(|| {
         sleep_until(at + ms(100));
-        [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(|(what, span)| {
-            expect_near(what, usage(ms(span), [&hogs])?[0] / n() as f64, 0.5, 0.1)
-        })
+        [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(
+            |(what, span)| expect_near(what, usage(ms(span), [&hogs])?[0] / n() as f64, 0.5, 0.1),
+        )
     })?;
     expect("the timer's longest", figures["max"], ..23_000.0)
 }
