@@ -186,20 +186,27 @@ static int check_locks(void *map, int *cpu, struct lock_watch *watch)
 	return 0;
 }
 
-/* The word may be anything, so only a thread of the same process is believed. */
+/*
+ * The word may be anything, so only a thread of the same process is believed. It is 0 for an
+ * instant at each end of a hold, where the owner may have been stopped. The best guess is then the
+ * thread that @p last waited for.
+ */
 static void note_user_owner(struct task_struct *p, struct task_ctx *t, u64 mutex)
 {
 	struct task_struct *owner;
 	s32 tid;
 
-	if (bpf_probe_read_user(&tid, sizeof(tid), (void *)mutex + MUTEX_OWNER_OFFSET) || tid <= 0)
+	if (bpf_probe_read_user(&tid, sizeof(tid), (void *)mutex + MUTEX_OWNER_OFFSET))
+		return;
+	tid = tid ?: t->lock.last_owner;
+	if (tid <= 0)
 		return;
 	owner = bpf_ksym_exists(bpf_task_from_vpid) ? bpf_task_from_vpid(tid)
 						    : bpf_task_from_pid(tid);
 	if (!owner)
 		return;
 	if (owner->tgid == p->tgid)
-		t->lock = (struct task_lock){ (u64)owner, LOCK_USER };
+		t->lock = (struct task_lock){ (u64)owner, LOCK_USER, tid };
 	bpf_task_release(owner);
 }
 

@@ -86,6 +86,7 @@ struct task_ctx {
 			LOCK_RWSEM,
 			LOCK_USER
 		} kind;
+		s32 last_owner; /* the thread id in the last pthread mutex that it waited for */
 	} lock;
 	struct task_trace {
 		enum wait_reason reason;
