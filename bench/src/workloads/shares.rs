@@ -104,7 +104,8 @@ impl Watchers {
                 let gap = time.saturating_sub(board.get(2 * i));
                 board.set(2 * i + 1, gap.max(board.get(2 * i + 1)));
                 board.set(2 * i, time);
-                work(us(500));
+                // Well under the shortest turn, which could otherwise pass unseen.
+                work(us(250));
             })
         })?;
         Ok(Self { tasks, board })
