@@ -119,7 +119,7 @@ pub fn attached_scheduler() -> Option<String> {
 }
 
 /// `none`, `voluntary`, `full` or `lazy`, as far as it can be told; only root sees a live change.
-pub(crate) fn preemption_model() -> Option<String> {
+pub fn preemption_model() -> Option<String> {
     let live = || {
         let choices = read("/sys/kernel/debug/sched/preempt")?;
         Some(choices.split_once('(')?.1.split_once(')')?.0.to_string())

@@ -8,7 +8,7 @@ use std::thread::sleep;
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
-use scx_now_bench::task::{Crowd, Policy, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
@@ -182,6 +182,8 @@ fn groups_too_deep_fall_back_on_their_ancestor() -> Result<()> {
 }
 
 fn five_thousand_cgroups_come_and_go() -> Result<()> {
+    // Making them takes seconds, for which a real-time process would starve a CPU's kernel threads.
+    THIS.set_policy(Policy::Nice(0))?;
     sleep(ms(1000));
     let before = totals()?.cgroups;
     {

@@ -185,6 +185,7 @@ fn attempt(
     THIS.pin(&cpus[..test.cpus.min(cpus.len())])?;
     let result = catch_unwind(AssertUnwindSafe(test.run)).unwrap_or(Err(anyhow!("it panicked")));
     THIS.pin(&cpus)?;
+    task::take_control()?;
 
     let undisturbed = under_scx_now() && scheduler::attachments() == attachments;
     if let Some((_, mut ejected)) = running.take_if(|_| !undisturbed) {

@@ -15,7 +15,7 @@ use scx_now_bench::task::{Crowd, Policy, Task, ms, now, work};
 use scx_now_bench::workloads::shares::{self, settled};
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, expect, expect_near, start, totals, under_scx_now};
+use crate::harness::{Test, expect, expect_near, skip_unless, start, totals, under_scx_now};
 use crate::latency::timer_median;
 use crate::test;
 
@@ -107,6 +107,7 @@ fn check_finds_what_only_a_start_would_meet() -> Result<()> {
 }
 
 fn it_starts_in_a_container_with_no_configuration() -> Result<()> {
+    skip_unless(fs::exists("/proc/self/ns/pid")?, "this kernel has no pid namespaces")?;
     let inside = "mount -t tmpfs none /boot; mount --bind /dev/null /proc/config.gz; \
         scx_now --stats 0.1 --json >/tmp/log & \
         until grep -q wakeups.:[1-9] /tmp/log; do kill -0 $! && sleep 0.2 || exit; done; \

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use libbpf_rs::query::MapInfoIter;
 use libbpf_rs::{MapCore, MapHandle};
 use nix::sys::signal::Signal;
+use scx_now::kernel::preemption_model;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, wait_for};
 use scx_now_bench::task::{Crowd, Policy, Task, cpus, ms, now, usage, usage_of_each, work};
@@ -15,7 +16,7 @@ use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, counting, expect, expect_near, n, start, under_scx_now};
+use crate::harness::{Test, counting, expect, expect_near, n, skip_unless, start, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -197,9 +198,12 @@ fn tasks_that_cannot_migrate_keep_running() -> Result<()> {
         Ok(())
     })?;
     let (used, stats) = counting(|| settled([&tasks[..1], &tasks[1..2], &tasks[2..]]))?;
-    expect("caught unable to migrate", stats.dispatch_pinned as f64, 50.0..)?;
     expect("the least", used.into_iter().fold(1.0, f64::min), 0.2..)?;
-    expect("all three", used.iter().sum(), 1.5..)
+    expect("all three", used.iter().sum(), 1.5..)?;
+    let caught = expect("caught unable to migrate", stats.dispatch_pinned as f64, 50.0..);
+    let preempts = !matches!(preemption_model().as_deref(), Some("none" | "voluntary"));
+    skip_unless(caught.is_ok() || preempts, "this kernel does not preempt a seccomp filter")?;
+    caught
 }
 
 fn a_stopped_or_killed_loader_harms_nothing() -> Result<()> {
