@@ -221,7 +221,7 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     ensure!(status.code() == Some(1), "{status}");
     for words in [
         "ejected the scheduler",
-        "failed to run for",
+        "runnable task stall",
         "now: domain=0",
         "now: vtime=",
         r"\u{1b}\xff",
