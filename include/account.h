@@ -227,6 +227,12 @@ static inline void account_pay(struct account *a, u64 ran_ns)
 	a->vtime += to_vt(ran_ns, a->share);
 }
 
+/* Give it as much as brings its deadline within @wait_ns of the CPU's time. */
+static inline void account_hasten(struct account *a, const struct runq *q, u64 wait_ns)
+{
+	a->vtime -= time_delta(deadline_of(a, q->level), q->level + to_vt(wait_ns, q->load));
+}
+
 static inline void account_forgive(struct account *a, u64 level)
 {
 	a->vtime = time_earlier(a->vtime, level);

@@ -45,6 +45,9 @@
 /* A CPU earns one rescue, of a tick at most, in this time. So rescues take a 25th of it at most. */
 #define RESCUE_GAP_NS (100 * MSEC)
 
+/* A few kernel threads in a row fit into the half of its limit that the watchdog's worker has. */
+#define KTHREAD_WAIT_NS (100 * MSEC)
+
 /* How soon a throttled task notices a signal or a raised quota. */
 #define PARK_CHECK_NS (40 * MSEC)
 

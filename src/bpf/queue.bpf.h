@@ -88,6 +88,10 @@ static void advertise(struct task_struct *p, struct task_ctx *t, struct cpu_ctx 
 /* Only from enqueue(). */
 static void queue_task(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c)
 {
+	/* The whole machine waits for kernel threads, and the watchdog ejects us if its own is
+	 * late. */
+	if ((p->flags & PF_KTHREAD) && t->weight >= NICE_0_WEIGHT)
+		account_hasten(&t->account, &c->shown.runq, KTHREAD_WAIT_NS);
 	scx_bpf_dsq_insert_vtime(p, queue_of(c), slice_of(t), deadline_of(&t->account, level_of(c)),
 				 0);
 	advertise(p, t, c);

@@ -22,6 +22,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, rescues_take_at_most_a_twentieth).on(1),
     test!(Eight, nobody_starves).on(4),
+    test!(Eight, kernel_threads_get_through_a_heavy_crowd).on(2),
     test!(Eight, pinned_and_unpinned_tasks_share),
     test!(Eight, a_cpu_that_was_crowded_serves_everyone_again).on(4),
     test!(Eight, no_task_waits_beside_an_idle_cpu).on(4),
@@ -65,6 +66,20 @@ fn rescues_take_at_most_a_twentieth() -> Result<()> {
     })?;
     expect("rescues", stats.rescues as f64, 10.0..)?;
     expect("part", starved, ..=0.05)
+}
+
+/// By their share they would wait for seconds, and so would the watchdog's worker.
+fn kernel_threads_get_through_a_heavy_crowd() -> Result<()> {
+    let _hogs = Crowd::of(40 * n(), |_| Task::hog()?.with(Policy::Nice(-20)))?;
+    sleep(ms(500));
+    let mut longest = ms(0);
+    for _ in 0..10 {
+        let start = now();
+        // This waits for a worker on each CPU.
+        std::fs::write("/proc/sys/vm/stat_refresh", "1")?;
+        longest = longest.max(now() - start);
+    }
+    expect("longest wait", longest.as_secs_f64(), ..0.4)
 }
 
 fn pinned_and_unpinned_tasks_share() -> Result<()> {
