@@ -50,8 +50,9 @@ __noinline int set_alarm(const struct cpu_ctx *c __arg_nonnull, enum alarm_kind 
 	if (!alarm || !may_interrupt())
 		return 0;
 	wanted_at = READ_ONCE(alarm->wanted_at);
+	/* By our clock it may have rung a little early, so even one that is wanted may be off. */
 	if (wanted_at && time_in_range(wanted_at, now, at))
-		return 0;
+		at = wanted_at;
 	/* The exchange orders this against ring_alarm(), so that one of the two sees the other. */
 	__sync_lock_test_and_set(&alarm->wanted_at, at);
 	rings_at = READ_ONCE(alarm->rings_at);

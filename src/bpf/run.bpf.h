@@ -114,7 +114,7 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 static bool turn_is_over(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
 	if (is_endless(c))
-		return nr_runnable(c) > 1 || t->member.limited;
+		return nr_runnable(c) > 1 || t->member.limited || c->throttle.has_parked;
 	if (!t->account.left_ns || is_throttled(p, t, now) ||
 	    scx_bpf_dsq_nr_queued(SCX_DSQ_LOCAL_ON | c->id) > 0)
 		return true;
