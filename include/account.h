@@ -232,8 +232,3 @@ static inline void account_hasten(struct account *a, const struct runq *q, u64 w
 {
 	a->vtime -= time_delta(deadline_of(a, q->level), q->level + to_vt(wait_ns, q->load));
 }
-
-static inline void account_forgive(struct account *a, u64 level)
-{
-	a->vtime = time_earlier(a->vtime, level);
-}

@@ -216,9 +216,6 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 	}
 	if (arrives)
 		arrive(p, t, c, cause, now);
-	/* It may have lost its pid, without which it could not be rescued. */
-	if (p->exit_state)
-		account_forgive(&t->account, level_of(c));
 
 	parked = is_throttled(p, t, now);
 	if (parked) {

@@ -85,24 +85,31 @@ static void advertise(struct task_struct *p, struct task_ctx *t, struct cpu_ctx 
 		enlist(c, LIST_PROMPT);
 }
 
+/*
+ * Where @p goes in the queue of @c. The whole machine waits for kernel threads, and the watchdog
+ * ejects us if its own is late. A task at the very end of its exit may lose its pid, without which
+ * it could not be rescued.
+ */
+static u64 queue_key(const struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
+{
+	if (p->exit_state || ((p->flags & PF_KTHREAD) && t->weight >= NICE_0_WEIGHT))
+		account_hasten(&t->account, &c->shown.runq, p->exit_state ? 0 : KTHREAD_WAIT_NS);
+	return deadline_of(&t->account, level_of(c));
+}
+
 /* Only from enqueue(). */
 static void queue_task(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c)
 {
-	/* The whole machine waits for kernel threads, and the watchdog ejects us if its own is
-	 * late. */
-	if ((p->flags & PF_KTHREAD) && t->weight >= NICE_0_WEIGHT)
-		account_hasten(&t->account, &c->shown.runq, KTHREAD_WAIT_NS);
-	scx_bpf_dsq_insert_vtime(p, queue_of(c), slice_of(t), deadline_of(&t->account, level_of(c)),
-				 0);
+	scx_bpf_dsq_insert_vtime(p, queue_of(c), slice_of(t), queue_key(p, t, c), 0);
 	advertise(p, t, c);
 }
 
 /* Move @p, which @it can reach, into the queue of @c at the deadline that it has now. */
 static __always_inline bool requeue_task(struct bpf_iter_scx_dsq *it, struct task_struct *p,
-					 const struct task_ctx *t, const struct cpu_ctx *c)
+					 struct task_ctx *t, const struct cpu_ctx *c)
 {
 	scx_bpf_dsq_move_set_slice(it, slice_of(t));
-	scx_bpf_dsq_move_set_vtime(it, deadline_of(&t->account, level_of(c)));
+	scx_bpf_dsq_move_set_vtime(it, queue_key(p, t, c));
 	return scx_bpf_dsq_move_vtime(it, p, queue_of(c), 0);
 }
 

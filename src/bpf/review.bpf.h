@@ -48,10 +48,10 @@ __noinline bool review_waiter(struct cpu_ctx *c __arg_nonnull, u64 address, u64 
 	if (wait_ns < METER_NS)
 		return false;
 	if (needs_rescue(wait_ns, watchdog_ns, c->review.rescues_paid_at, now)) {
-		if (reconsider(c, pid, true, now)) {
-			count(rescues);
-			c->review.rescues_paid_at = rescue_paid_at(c->review.rescues_paid_at, now);
-		}
+		if (!reconsider(c, pid, true, now))
+			return true;
+		count(rescues);
+		c->review.rescues_paid_at = rescue_paid_at(c->review.rescues_paid_at, now);
 		/* Each loan may last a tick, and so may the wait for the next review. */
 		return false;
 	}
