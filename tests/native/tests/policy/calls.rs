@@ -26,6 +26,7 @@ by_reference! {
     deadline = deadline_of(a: &account, level: u64) -> u64;
     delay = preempt_delay_ns(a: &account, q: &runq, r: &runner, cause: cause) -> u64;
     cuts_in = may_cut_in(a: &account, fresh: bool, runner_request_ns: u64) -> bool;
+    hasten = account_hasten(a: &mut account, q: &runq, wait_ns: u64);
     begin = pick_begin(pick: &mut pick, level: u64, leeway_ns: u64, prev: &account, yields: u32);
     offer = pick_offer(pick: &mut pick, a: &account, deadline: u64) -> verdict;
 }

@@ -110,6 +110,17 @@ proptest! {
     }
 
     #[test]
+    fn hastening_brings_a_deadline_in_and_no_further(
+        level in moment(), lag in offset(), own in share(), others in share(), wait in 0..100 * MS,
+    ) {
+        let (mut waiter, cpu) = (task(at(level, lag), own, MS), runq { level, load: own + others });
+        let ahead = |waiter: &account| deadline(waiter, level).wrapping_sub(level) as i64;
+        let expected = ahead(&waiter).min(to_vt(wait, cpu.load) as i64);
+        hasten(&mut waiter, &cpu, wait);
+        prop_assert_eq!(ahead(&waiter), expected);
+    }
+
+    #[test]
     fn of_tasks_in_debt_the_one_that_owes_the_least_time_is_admitted(
         level in moment(), shares in [share(), share()], less in 1000..MS, more in 2 * MS..20 * MS,
     ) {
