@@ -47,6 +47,11 @@ fn offers(has: Features) -> Vec<Offer> {
         offer("cpu.max callback", has.reports_quota, unreported),
         offer("cpu.idle callback", has.reports_idle, unreported),
         offer(
+            "BPF task work",
+            has.task_work,
+            "a task can be throttled inside the kernel, as under this kernel's EEVDF",
+        ),
+        offer(
             "deadline server",
             has.deadline_server,
             "a real-time hog can starve tasks pinned to its CPU, and trip the watchdog",

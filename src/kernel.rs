@@ -26,6 +26,8 @@ pub struct Features {
     pub cgroups: bool,
     /// The callback for `cpu.max`, from 6.17.
     pub reports_quota: bool,
+    /// A callback on a task's way back to user space, from 6.18.
+    pub task_work: bool,
     /// Every value of `cpu.idle`, from 7.3.
     pub reports_idle: bool,
     /// A reservation that keeps real-time tasks from starving ours, from 7.0.
@@ -46,6 +48,7 @@ impl Features {
             immediate_insert: enq_flag("SCX_ENQ_IMMED"),
             cgroups: has_callback("cgroup_init"),
             reports_quota: field("scx_cgroup_init_args", "bw_quota_us"),
+            task_work: field("bpf_task_work_ctx", "state"),
             reports_idle: field("scx_cgroup_init_args", "sched_idle"),
             deadline_server: field("rq", "ext_server"),
         }

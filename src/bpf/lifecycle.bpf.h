@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ledger.bpf.h"
+#include "resume.bpf.h"
 
 #define NICE_0_PRIO 120
 #define TASK_NEW 0x800
@@ -128,4 +129,5 @@ void BPF_STRUCT_OPS(now_exit_task, struct task_struct *p, struct scx_exit_task_a
 	if (t)
 		group_leave(t->member.group);
 	bpf_map_delete_elem(&tasks, &address);
+	bpf_map_delete_elem(&resumes, &address);
 }

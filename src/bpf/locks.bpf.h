@@ -18,7 +18,6 @@
 #define LCB_F_MUTEX 0x20
 #define OWNER_FLAGS 7UL
 #define RWSEM_WAITER_FLAGS 6UL
-#define TASK_UNINTERRUPTIBLE 2
 
 /* Half the limit on debt, so that no loan is forgiven. */
 #define MAX_LOAN_NS (MAX_DEBT_NS / 2)

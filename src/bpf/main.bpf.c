@@ -23,7 +23,8 @@
  *   select, enqueue   a task wants a CPU
  *   dispatch, steal   a CPU wants a task
  *   run               a task runs, meets the tick, and stops
- *   throttle, locks   holding tasks back for cpu.max, and lending turns to lock holders
+ *   resume, throttle  where a task stops for cpu.max, and holding it back
+ *   locks             lending turns to lock holders
  *   review            tasks that have waited long
  *   waits, ledger     who waited and why, by task and by cgroup
  *   alarm, tickless, frequency, hotplug, arch, dump

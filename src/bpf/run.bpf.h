@@ -7,6 +7,7 @@
 
 #include "frequency.bpf.h"
 #include "locks.bpf.h"
+#include "resume.bpf.h"
 #include "review.bpf.h"
 #include "steal.bpf.h"
 #include "tickless.bpf.h"
@@ -45,6 +46,8 @@ __noinline int begin_turn(struct task_struct *p __arg_trusted, struct task_ctx *
 				 .background = is_background(p, t) };
 	c->waker.priority = t->account.priority;
 	t->fresh = false;
+	if (t->member.limited)
+		stop_at_resume(p, t, c, now);
 	show_turn(t, c);
 	show_activity(c, activity_for(t, c, now));
 	if (nr_runnable(c) > 1) {
@@ -106,6 +109,7 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	begin_turn(p, t, c, now);
 	if (t->passing) {
 		t->passing = false;
+		t->throttle.outside = true;
 		account_end_turn(&t->account);
 		kick(c->id, SCX_KICK_PREEMPT);
 	}
@@ -156,8 +160,11 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 			WRITE_ONCE(d->progress, standing_of(c).progress);
 	}
 	pulls = nr_cpus > 1 && !t->account.priority && !is_endless(c) && wants_to_balance(c);
+	t->throttle.outside = t->member.limited && tick_came_from_user(p);
 	if (turn_is_over(p, t, c, now) || pulls)
 		scx_bpf_task_set_slice(p, 0);
+	else if (t->member.limited)
+		stop_at_resume(p, t, c, now);
 }
 
 bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
@@ -212,8 +219,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		c->clock = clock_of(c->id);
 	now = c->clock;
 	charge(p, t, c, now);
-	/* The time that dispatch() took must not make the next turn count as begun; see is_due().
-	 */
+	/* The time that dispatch() took must not count as the next turn's start; see is_due(). */
 	if (c->turn.expired)
 		t->account.left_ns = t->account.request_ns;
 	end_turn(p, t, c, now);
@@ -228,6 +234,8 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		t->waker.hands_off = c->waker.wakeups == 1 && t->waker.quiet_ns < HANDOFF_NS;
 		enter(t, c, LIFE_ASLEEP, now);
 		note_sleep(p, t, c);
+		if (t->member.limited && p->__state)
+			t->throttle.outside = !(p->__state & TASK_UNINTERRUPTIBLE);
 		update_speed(c, now);
 		keep_ledger(p, t, now);
 		return;

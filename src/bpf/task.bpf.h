@@ -5,6 +5,8 @@
 #include "cpu.bpf.h"
 #include "hierarchy.bpf.h"
 
+#define TASK_UNINTERRUPTIBLE 2
+
 /*
  *   NEW, ASLEEP --enqueue--> CALLED ----------------> RUNNING --> ASLEEP
  *                     |----> QUEUED --dispatch----------^ |
@@ -75,7 +77,11 @@ struct task_ctx {
 		bool hands_off;
 	} waker;
 	struct task_throttle {
-		u64 ran_ns; /* since it was last parked */
+		u64 ran_ns;   /* since it was last parked */
+		u64 asked_at; /* its @charged_ns when it was found over its quota in the kernel, or
+				 0 */
+		bool outside; /* it may be parked where it is; see resume.bpf.h
+			       */
 	} throttle;
 	struct task_lock {
 		u64 address; /* of the lock that it last had to wait for; for LOCK_USER, of the
@@ -152,12 +158,6 @@ static bool is_background(const struct task_struct *p, const struct task_ctx *t)
 static bool may_preempt(const struct task_struct *p, const struct task_ctx *t)
 {
 	return preempt_mode != MODE_OFF && p->policy != SCHED_BATCH && !is_background(p, t);
-}
-
-static bool is_throttled(const struct task_struct *p, const struct task_ctx *t, u64 now)
-{
-	return t->member.limited && !(p->flags & (PF_EXITING | PF_KTHREAD)) &&
-	       t->account.priority != PRIORITY_LOAN && group_is_throttled(t->member.group, now);
 }
 
 static bool is_in_load(const struct task_ctx *t)

@@ -9,6 +9,7 @@
 
 #include "alarm.bpf.h"
 #include "queue.bpf.h"
+#include "resume.bpf.h"
 
 #define SIGNAL_BIT(number) (1UL << ((number) - 1))
 #define KILL_OR_STOP (SIGNAL_BIT(9) | SIGNAL_BIT(19) | SIGNAL_BIT(20))
@@ -63,12 +64,16 @@ static void park_task(struct task_struct *p, struct task_ctx *t, struct cpu_ctx 
 	scx_bpf_dsq_insert_vtime(p, parked_queue_of(c), slice_of(t), begin_parking(t, c, now), 0);
 }
 
-/* A task has to run in order to die, stop or freeze. Signals that it could catch do not count. */
+/*
+ * A task has to run in order to die, stop or freeze, and to change CPU if it was parked in task
+ * work, where migration is disabled. Signals that it could catch do not count.
+ */
 static bool must_run(struct task_struct *p)
 {
 	u64 pending = p->pending.signal.sig[0] | p->signal->shared_pending.signal.sig[0];
 
-	return (pending & ~p->blocked.sig[0] & KILL_OR_STOP) || (p->jobctl & JOBCTL_STOP_OR_FREEZE);
+	return (pending & ~p->blocked.sig[0] & KILL_OR_STOP) ||
+	       (p->jobctl & JOBCTL_STOP_OR_FREEZE) || p->migration_pending;
 }
 
 static void unpark(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)

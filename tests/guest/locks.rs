@@ -1,22 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Lock holders with little claim to a CPU, and boosts by priority inheritance.
 
+use std::fs::File;
+use std::hint::black_box;
+use std::os::unix::fs::FileExt;
 use std::slice::from_ref;
 use std::thread;
 
 use anyhow::Result;
+use scx_now::kernel::Features;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::sync::Mutex;
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, work};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::settled;
 use scx_now_bench::workloads::{Figures, locks};
 
-use crate::harness::{Test, expect, expect_near, n};
+use crate::harness::{Test, expect, expect_near, n, skip_unless};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, a_throttled_lock_holder_is_let_finish).on(4),
+    test!(Eight, a_task_is_throttled_on_its_way_to_user_space).on(4).and_eevdf(),
+    test!(TwoCaches, a_task_is_throttled_on_its_way_to_user_space).on(4),
     test!(Eight, a_low_weight_lock_holder_is_let_finish).on(4),
     test!(Eight, a_pthread_mutex_holder_is_let_finish).on(4),
     test!(Eight, boosts_earn_a_hog_nothing).on(1).and_eevdf(),
@@ -31,6 +37,32 @@ fn a_throttled_lock_holder_is_let_finish() -> Result<()> {
     let figures = locks::contend(ms(8000), |task| group.add(task))?;
     expect("longest", figures["max"], ..LONGEST_US)?;
     expect_near("CPUs", figures["holders"], 0.05, 0.05)
+}
+
+/// Throttled monitors read another process's page tables. They share its `mmap_lock`, so the lock
+/// cannot name them, and the process needs it for each large allocation.
+fn a_task_is_throttled_on_its_way_to_user_space() -> Result<()> {
+    skip_unless(Features::detect().task_work, "this kernel has no bpf_task_work")?;
+    let group = Cgroup::top()?.with("cpu.max", "5000 100000")?;
+    let memory = vec![1u8; 8 << 20];
+    let watched = Periodic::start(ms(5), || {
+        black_box(Vec::<u8>::with_capacity(64 << 20));
+        Ok(())
+    })?;
+    // An entry of 8 bytes for each page of 4 KiB.
+    let (offset, mut entries) = (memory.as_ptr() as u64 / 4096 * 8, vec![0; memory.len() / 512]);
+    let monitors = Crowd::of(4, |_| {
+        let pagemap = File::open(format!("/proc/{}/pagemap", watched.task.0))?;
+        Task::repeat(|| drop(pagemap.read_exact_at(&mut entries, offset)))
+    })?;
+    monitors.iter().try_for_each(|task| group.add(task))?;
+    thread::sleep(ms(500));
+
+    let mut used = [0.0];
+    let figures = watched.watch(|| usage(ms(3000), [&monitors]).map(|cpus| used = cpus))?;
+    expect("longest", figures["max"], ..LONGEST_US)?;
+    // At either end of the span each of the four may owe a tick.
+    expect_near("CPUs", used[0], 0.05, 0.12)
 }
 
 /// Two holders at nice 19 are due 0.015 CPUs, and rescues may add 0.012.

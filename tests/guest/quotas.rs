@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! `cpu.max` and `cpu.max.burst`.
 
-use std::fs::read_to_string;
+use std::fs::{File, read_to_string};
+use std::io::Read;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub const TESTS: &[Test] = &[
     test!(Counted, a_quota_holds_for_many_light_tasks).and_eevdf(),
     test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
     test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),
+    test!(TwoCaches, a_task_that_is_throttled_in_the_kernel_can_change_cpu),
     test!(Eight, the_smallest_quota_does_not_trip_the_watchdog),
     test!(Eight, a_quota_holds_across_cpus).and_eevdf(),
     test!(Eight, a_quota_above_one_cpu_holds).and_eevdf(),
@@ -110,6 +112,20 @@ fn a_throttled_task_can_be_killed_stopped_frozen_and_moved() -> Result<()> {
         }?;
     }
     Ok(())
+}
+
+/// Whoever changes its affinity has to wait for it, perhaps with the cpuset lock held.
+fn a_task_that_is_throttled_in_the_kernel_can_change_cpu() -> Result<()> {
+    let group = Cgroup::top()?.with("cpu.max", "1000 1000000")?;
+    let (source, mut block) = (File::open("/dev/urandom")?, vec![0; 16 << 10]);
+    let reader = Task::repeat(|| drop((&source).read_exact(&mut block)))?.on(&[1])?;
+    sleep(ms(20));
+    group.add(&reader)?;
+    sleep(ms(200));
+    expect("CPUs", usage(ms(100), [std::slice::from_ref(&reader)])?[0], ..0.01)?;
+    let start = now();
+    reader.pin(&[2])?;
+    expect("seconds", (now() - start).as_secs_f64(), ..0.15)
 }
 
 fn the_smallest_quota_does_not_trip_the_watchdog() -> Result<()> {
