@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use nix::time::ClockId;
 use scx_now::kernel::{self, Features};
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
 use scx_now_bench::task::{Crowd, Policy, Task, ms, now, work};
@@ -201,7 +203,7 @@ fn sysrq_is_a_clean_exit() -> Result<()> {
     Ok(())
 }
 
-/// No scheduler can give 400 hogs a tick each on one CPU within a second.
+/// A tick for each of these hogs, on one CPU, comes to more than the watchdog's second.
 fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     let mut scheduler = Scheduler::start("SCX_TIMEOUT_MS=1000 scx_now --exit-dump-len 1000000")?;
     shares::duel(Policy::Nice(0), Policy::Nice(0))?;
@@ -212,7 +214,8 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
         });
         task?.on(&[0])?.with(Policy::Slice(ms(100)))
     };
-    let crowd = Crowd::of(400, rogue)?;
+    let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res()?);
+    let crowd = Crowd::of(ms(1600).div_duration_f64(tick) as usize, rogue)?;
     ensure!(wait_for(ms(60_000), || !under_scx_now()), "it was never ejected");
     // Under EEVDF they would hold up the kernel's workers, which finish the detaching.
     drop(crowd);
@@ -267,6 +270,7 @@ fn check_needs_no_root_and_loads_nothing() -> Result<()> {
         ("scx_bpf_now", [6, 14]),
         ("cpu.max callback", [6, 17]),
         ("cpu.idle callback", [7, 3]),
+        ("BPF task work", [6, 18]),
         ("deadline server", [7, 0]),
     ] {
         let answer = text.lines().find_map(|line| line.strip_prefix(name)).context(name)?.trim();
