@@ -162,7 +162,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 			c->turn.expired = true;
 			renew(prev, t, c, time_delta(now, c->waker.quiet_since));
 		}
-		if (is_throttled(prev, t, now))
+		if (must_park(prev, t, c, now))
 			t = NULL;
 	}
 	if (do_errands(c, now) || (has_only_busy_tasks(c, t) &&

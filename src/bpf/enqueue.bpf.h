@@ -217,7 +217,7 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 	if (arrives)
 		arrive(p, t, c, cause, now);
 
-	parked = is_throttled(p, t, now);
+	parked = must_park(p, t, c, now);
 	if (parked) {
 		park_task(p, t, c, now);
 	} else if (cause && cause != CAUSE_INTERRUPT && c == here && is_about_to_sleep(&c->waker)) {

@@ -4,8 +4,8 @@
  * return to user space, where task work takes the CPU from it. A task that is known to be outside
  * stops at once: the tick has found it in user space, or it wakes from an interruptible sleep.
  *
- * Before 6.18 BPF has no task work, and a task stops wherever it is, as it
- * does in the fair class of those kernels.
+ * Before 6.18 BPF has no task work, and a task stops wherever it is, as it does in the fair class
+ * of those kernels.
  */
 #pragma once
 
@@ -46,15 +46,42 @@ static bool is_over_quota(const struct task_struct *p, const struct task_ctx *t,
 	       t->account.priority != PRIORITY_LOAN && group_is_throttled(t->member.group, now);
 }
 
+/* How long it has run since it was asked to stop. */
+static u64 overstay_ns(const struct task_ctx *t)
+{
+	return t->throttle.asked_at ? time_delta(t->charged_ns, t->throttle.asked_at) : 0;
+}
+
 static bool may_stop_here(const struct task_ctx *t)
 {
-	return !has_task_work() || t->throttle.outside ||
-	       (t->throttle.asked_at && time_after(t->charged_ns, t->throttle.asked_at + GRACE_NS));
+	return !has_task_work() || t->throttle.outside || overstay_ns(t) > GRACE_NS;
 }
 
 static bool is_throttled(const struct task_struct *p, const struct task_ctx *t, u64 now)
 {
 	return t->member.limited && may_stop_here(t) && is_over_quota(p, t, now);
+}
+
+/* Its debt would keep a task in the kernel with its locks, so its first turn out of it comes now.
+ */
+__noinline bool park_or_hasten(struct task_struct *p __arg_trusted,
+			       struct task_ctx *t __arg_nonnull,
+			       const struct cpu_ctx *c __arg_nonnull, u64 now)
+{
+	if (!is_over_quota(p, t, now))
+		return false;
+	if (may_stop_here(t))
+		return true;
+	if (overstay_ns(t) < QUANTUM_NS)
+		account_hasten(&t->account, &c->shown.runq, 0);
+	return false;
+}
+
+/* The same as is_throttled(), for a task that is in no queue, and is about to compete for @c. */
+static __always_inline bool must_park(struct task_struct *p, struct task_ctx *t,
+				      const struct cpu_ctx *c, u64 now)
+{
+	return t->member.limited && park_or_hasten(p, t, c, now);
 }
 
 /* Only from tick(). An interrupt from user space saves its registers where the task's own go. */
@@ -69,10 +96,13 @@ static int on_resume(struct bpf_map *map, void *address, void *resume)
 {
 	struct task_ctx *t = task_ctx(bpf_get_current_task_btf());
 
-	if (t) {
-		t->throttle.outside = true;
-		kick(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT);
-	}
+	if (!t)
+		return 0;
+	/* The kick would land inside the kernel's own RCU read-side section around it. */
+	bpf_preempt_disable();
+	t->throttle.outside = true;
+	kick(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT);
+	bpf_preempt_enable();
 	return 0;
 }
 

@@ -64,16 +64,23 @@ static void park_task(struct task_struct *p, struct task_ctx *t, struct cpu_ctx 
 	scx_bpf_dsq_insert_vtime(p, parked_queue_of(c), slice_of(t), begin_parking(t, c, now), 0);
 }
 
-/*
- * A task has to run in order to die, stop or freeze, and to change CPU if it was parked in task
- * work, where migration is disabled. Signals that it could catch do not count.
- */
-static bool must_run(struct task_struct *p)
+/* A task has to run in order to die, stop or freeze. Signals that it could catch do not count. */
+static bool is_signalled(struct task_struct *p)
 {
 	u64 pending = p->pending.signal.sig[0] | p->signal->shared_pending.signal.sig[0];
 
-	return (pending & ~p->blocked.sig[0] & KILL_OR_STOP) ||
-	       (p->jobctl & JOBCTL_STOP_OR_FREEZE) || p->migration_pending;
+	return (pending & ~p->blocked.sig[0] & KILL_OR_STOP) || (p->jobctl & JOBCTL_STOP_OR_FREEZE);
+}
+
+/*
+ * It was preempted in an RCU read-side section, and no grace period can end. Or it is to change
+ * CPU, and was parked with migration disabled, as it is in task work.
+ */
+static bool holds_up_kernel(struct task_struct *p)
+{
+	if (bpf_core_field_exists(p->rcu_blocked_node) && BPF_CORE_READ(p, rcu_blocked_node))
+		return true;
+	return BPF_CORE_READ(p, migration_pending);
 }
 
 static void unpark(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
@@ -97,7 +104,7 @@ __noinline u64 review_parked(struct task_struct *p __arg_trusted, struct task_ct
 	if (time_after(release_at, now)) {
 		/* Having been on a CPU is all that the watchdog asks. */
 		t->passing = time_after(now, t->since + watchdog_ns / 2);
-		if (!t->passing && !must_run(p))
+		if (!t->passing && !is_signalled(p) && !holds_up_kernel(p))
 			return next_check_at(c, release_at, now) | 1;
 		count_by(quota_overruns, t->passing);
 		account_lend(&t->account);

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! `cpu.max` and `cpu.max.burst`.
 
-use std::fs::{File, read_to_string};
+use std::fs::{File, metadata, read_to_string};
 use std::io::Read;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
-use scx_now_bench::task::{Task, ms, now, usage, work};
+use scx_now_bench::task::{Crowd, Task, ms, now, usage, work};
 use scx_now_bench::workloads::shares::{self, settled};
 use scx_now_bench::workloads::throughput::chatter;
 
-use crate::harness::{Test, counting, expect, expect_near, under_scx_now};
+use crate::harness::{Test, counting, expect, expect_near, n, under_scx_now};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -23,6 +24,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
     test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),
     test!(TwoCaches, a_task_that_is_throttled_in_the_kernel_can_change_cpu),
+    test!(TwoCaches, throttled_tasks_do_not_hold_up_rcu),
     test!(Eight, the_smallest_quota_does_not_trip_the_watchdog),
     test!(Eight, a_quota_holds_across_cpus).and_eevdf(),
     test!(Eight, a_quota_above_one_cpu_holds).and_eevdf(),
@@ -126,6 +128,21 @@ fn a_task_that_is_throttled_in_the_kernel_can_change_cpu() -> Result<()> {
     let start = now();
     reader.pin(&[2])?;
     expect("seconds", (now() - start).as_secs_f64(), ..0.15)
+}
+
+/// Looking up a long path is mostly one RCU read-side section. The group's debt lasts for seconds.
+fn throttled_tasks_do_not_hold_up_rcu() -> Result<()> {
+    let group = Cgroup::top()?.with("cpu.max", "1000 1000000")?;
+    let path = "/tmp/..".repeat(500);
+    let tasks = Crowd::of(n(), |_| Task::repeat(|| drop(metadata(&path))))?;
+    tasks.iter().try_for_each(|task| group.add(task))?;
+    sleep(ms(100));
+    let start = now();
+    // SAFETY: takes no pointer. The global command waits for a grace period.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0)
+    })?;
+    expect("seconds", (now() - start).as_secs_f64(), ..0.3)
 }
 
 fn the_smallest_quota_does_not_trip_the_watchdog() -> Result<()> {
