@@ -62,8 +62,7 @@ static bool is_throttled(const struct task_struct *p, const struct task_ctx *t, 
 	return t->member.limited && may_stop_here(t) && is_over_quota(p, t, now);
 }
 
-/* Its debt would keep a task in the kernel with its locks, so its first turn out of it comes now.
- */
+/* A task that has to leave the kernel first gets one turn at once, whatever it owes. */
 __noinline bool park_or_hasten(struct task_struct *p __arg_trusted,
 			       struct task_ctx *t __arg_nonnull,
 			       const struct cpu_ctx *c __arg_nonnull, u64 now)
@@ -122,8 +121,7 @@ __noinline int stop_at_resume(struct task_struct *p __arg_trusted, struct task_c
 		t->throttle.outside = false;
 		return 0;
 	}
-	/* Before it switches away from a task in task work, the kernel calls running() once more.
-	 */
+	/* The kernel calls running() once more as it switches away from task work. */
 	if (t->throttle.outside)
 		return 0;
 	t->throttle.asked_at = t->throttle.asked_at ?: t->charged_ns | 1;

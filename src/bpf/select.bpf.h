@@ -44,8 +44,7 @@ static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
 	return may_run_on(p, c) && !is_away(c) && !is_endless(c);
 }
 
-/* A CPU of @prev's domain by chance, or, if @p may not run there, the next of those where it may.
- */
+/* A random CPU of @prev's domain or, if @p may not run there, the next one where it may. */
 static struct cpu_ctx *sample_cpu(struct task_struct *p, const struct cpu_ctx *prev)
 {
 	const struct domain_shape *shape = domain_shape(prev->place.domain);
