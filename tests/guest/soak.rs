@@ -5,7 +5,7 @@ use std::any::Any;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
@@ -57,6 +57,16 @@ fn some_tasks(random: &mut Rng) -> Result<Crowd> {
     })
 }
 
+/// If the loader does not answer, the error shows what it and all blocked tasks are waiting for.
+fn question(loader: &Scheduler, target: &str) -> Result<()> {
+    let state = format!(
+        "cat /proc/{}/task/*/stat /proc/{0}/task/*/stack; echo w >/proc/sysrq-trigger; dmesg",
+        loader.process().0
+    );
+    let answer = scheduler::ask::<serde_json::Value>(target);
+    answer.map(drop).with_context(|| shell(&state).unwrap_or_default())
+}
+
 fn disturb(
     random: &mut Rng,
     tasks: &[&Task],
@@ -86,8 +96,8 @@ fn disturb(
             sleep(ms(200));
             loader.process().signal(Signal::SIGCONT)
         }
-        398 => scheduler::ask::<serde_json::Value>("cgroups").map(drop),
-        _ => scheduler::ask::<serde_json::Value>("waits").map(drop),
+        398 => question(loader, "cgroups"),
+        _ => question(loader, "waits"),
     }
 }
 
