@@ -109,7 +109,7 @@ __noinline int arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __
 		account_wake(&t->account, level_of(c), may_preempt(p, t) ? cause : CAUSE_TASK);
 		t->since = now;
 		t->yields = t->waker.wakeups = t->waker.quiet_ns = 0;
-		note_wakeup(t);
+		note_wakeup(t, c, cause, now);
 	}
 	note_reason(p, t, c);
 	return 0;

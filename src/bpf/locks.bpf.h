@@ -5,7 +5,7 @@
  *
  * So while a task sleeps for a lock, a timer looks for the task that stands in its way, and has
  * that one's CPU lend it a turn. The loan ends when the borrower wakes another, which is when it
- * lets go, and is charged like any other time. Nothing is lent unless somebody is waiting.
+ * lets go, and is charged like any other time. Nothing is lent unless somebody has waited.
  */
 #pragma once
 
@@ -205,8 +205,13 @@ static void note_user_owner(struct task_struct *p, struct task_ctx *t, u64 mutex
 	if (!owner)
 		return;
 	if (owner->tgid == p->tgid)
-		t->lock = (struct task_lock){ (u64)owner, LOCK_USER, tid };
+		t->lock = (struct task_lock){ (u64)owner, LOCK_USER, tid, false };
 	bpf_task_release(owner);
+}
+
+static bool is_in_iowait(const struct task_struct *task)
+{
+	return BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait);
 }
 
 /* @p goes to sleep on @c, perhaps for a lock. */
@@ -217,6 +222,7 @@ static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t
 	u32 cpu = c->id;
 	u64 mutex;
 
+	t->lock.in_iowait = (p->__state & TASK_UNINTERRUPTIBLE) && is_in_iowait(p);
 	if (!(p->__state & TASK_UNINTERRUPTIBLE)) {
 		t->lock.kind = LOCK_NONE;
 		if ((mutex = awaited_user_mutex(p)))
@@ -228,8 +234,27 @@ static __always_inline void note_sleep(struct task_struct *p, struct task_ctx *t
 	watch_locks_in(watch, QUANTUM_NS);
 }
 
-static void note_wakeup(struct task_ctx *t)
+/*
+ * A page lock names no owner, and each of its waiters wakes the next. Behind a long queue each of
+ * those steps would take a second. A wait for I/O that another task ends is such a step.
+ */
+__noinline int pass_page_lock(struct task_ctx *t __arg_nonnull,
+			      const struct cpu_ctx *c __arg_nonnull, u64 now)
 {
+	if (nr_runnable(c) > BATCH && !(bpf_get_current_task_btf()->flags & PF_KTHREAD) &&
+	    can_borrow(&t->account, level_of(c), slice_ns) &&
+	    !(t->member.limited && group_is_throttled(t->member.group, now))) {
+		account_lend(&t->account);
+		count(loans);
+	}
+	return 0;
+}
+
+static __always_inline void note_wakeup(struct task_ctx *t, const struct cpu_ctx *c,
+					enum cause cause, u64 now)
+{
+	if (t->lock.in_iowait && cause != CAUSE_INTERRUPT)
+		pass_page_lock(t, c, now);
 	if (t->lock.kind == LOCK_USER)
 		t->lock.kind = LOCK_NONE;
 }

@@ -93,6 +93,7 @@ struct task_ctx {
 			LOCK_USER
 		} kind;
 		s32 last_owner; /* the thread id in the last pthread mutex that it waited for */
+		bool in_iowait; /* its sleep is for I/O or a page lock */
 	} lock;
 	struct task_trace {
 		enum wait_reason reason;

@@ -235,12 +235,14 @@ fn a_stopped_or_killed_loader_harms_nothing() -> Result<()> {
 fn five_thousand_hogs() -> Result<()> {
     let mut scheduler = scheduler::Scheduler::start("scx_now")?;
     let hogs = Crowd::hogs(5000)?;
-    sleep(ms(10_000));
     // A round of one tick each takes 10 s. By the kernel's count, since a hog's first turns may
     // all go on starting up.
     let used = usage_of_each(ms(25_000), &hogs.iter().collect::<Vec<_>>())?;
     ensure!(under_scx_now(), "ejected: {}", scheduler.log().lines().last().unwrap_or_default());
-    expect("hogs that never ran", used.iter().filter(|&&part| part == 0.0).count() as f64, ..1.0)?;
+    let stuck: Vec<_> = hogs.iter().zip(used).filter(|(_, part)| *part == 0.0).collect();
+    let wchan = |hog: &Task| std::fs::read_to_string(format!("/proc/{}/wchan", hog.0));
+    expect("hogs that never ran", stuck.len() as f64, ..1.0)
+        .with_context(|| format!("one sleeps in {:?}", wchan(stuck[0].0)))?;
     drop(hogs);
     ensure!(scheduler.stop(Signal::SIGINT)?.success());
     Ok(())
