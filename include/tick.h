@@ -54,6 +54,15 @@ static inline bool needs_rescue(u64 wait_ns, u64 watchdog_ns, u64 paid_at, u64 n
 	return wait_ns >= watchdog_ns / 2 || (wait_ns >= STARVED_NS && time_before(paid_at, now));
 }
 
+/*
+ * A waiter whose cgroup, policy or affinity changes goes to the end of the list in which starved
+ * tasks are found. Those ahead of it may then hide it for another half of the watchdog's limit.
+ */
+static inline bool needs_early_rescue(u64 wait_ns, u64 watchdog_ns)
+{
+	return wait_ns >= watchdog_ns / 4;
+}
+
 /* A stall, of a hypervisor for one, starves several at once. So a few rescues can be saved up. */
 static inline u64 rescue_paid_at(u64 paid_at, u64 now)
 {

@@ -93,6 +93,7 @@ __noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t _
 __noinline int arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 		      struct cpu_ctx *c __arg_nonnull, enum cause cause, u64 now)
 {
+	bool was_queued = t->life == LIFE_QUEUED;
 	struct domain *d;
 
 	catch_up(c, now);
@@ -110,6 +111,9 @@ __noinline int arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __
 		t->since = now;
 		t->yields = t->waker.wakeups = t->waker.quiet_ns = 0;
 		note_wakeup(t, c, cause, now);
+	} else if (was_queued && needs_early_rescue(time_delta(now, t->since), watchdog_ns)) {
+		account_lend(&t->account);
+		count(rescues);
 	}
 	note_reason(p, t, c);
 	return 0;

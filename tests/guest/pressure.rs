@@ -20,6 +20,7 @@ use crate::harness::{Test, counting, expect, expect_near, n, skip_unless, start,
 use crate::test;
 
 pub const TESTS: &[Test] = &[
+    test!(Eight, waiters_that_are_queued_again_do_not_starve).on(1),
     test!(Eight, rescues_take_at_most_a_twentieth).on(1),
     test!(Eight, nobody_starves).on(4),
     test!(Eight, kernel_threads_get_through_a_heavy_crowd).on(2),
@@ -230,6 +231,21 @@ fn a_stopped_or_killed_loader_harms_nothing() -> Result<()> {
     scheduler.stop(Signal::SIGKILL)?;
     ensure!(wait_for(ms(5000), || scheduler::state() == "disabled"), "it is still attached");
     expect("the hog's part", usage(ms(300), [&[hog]])?[0], 0.5..)
+}
+
+/// A round of their slices takes twice the watchdog's limit, so they depend on rescues. Each change
+/// of cgroup puts a task at the end of the kernel's list of waiters, however long it has waited.
+fn waiters_that_are_queued_again_do_not_starve() -> Result<()> {
+    let hogs = Crowd::of(100, |_| Task::hog()?.with(Policy::Slice(ms(100))))?;
+    let top = Cgroup::top()?;
+    let groups = [top.child("a")?, top.child("b")?];
+    let before = hogs.iter().map(|hog| hog.cpu_time()).collect::<Result<Vec<_>>>()?;
+    for group in groups.iter().cycle().take(16) {
+        hogs.iter().try_for_each(|hog| group.add(hog))?;
+        sleep(ms(500));
+    }
+    let stuck = hogs.iter().zip(before).filter(|(hog, time)| hog.cpu_time().ok() == Some(*time));
+    expect("hogs that never ran", stuck.count() as f64, ..1.0)
 }
 
 fn five_thousand_hogs() -> Result<()> {
