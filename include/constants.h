@@ -16,8 +16,7 @@
 /* Running for this long makes the cost of a switch small by comparison. */
 #define QUANTUM_NS (500 * USEC)
 
-/* A waker that slept this soon after waking another was handing over. A cold cache costs as much.
- */
+/* A waker that slept this soon after a wake-up was handing over. A cold cache costs as much. */
 #define HANDOFF_NS (50 * USEC)
 
 /* A sleeper saves up what its share comes to in this time: two frames at 60 Hz. */
@@ -26,8 +25,7 @@
 /* Twice the longest slice that can be asked for, so only turns on loan are ever forgiven. */
 #define MAX_DEBT_NS (200 * MSEC)
 
-/* A task with this part of a CPU gets whole slices. Others' shrink, so that a round stays as long.
- */
+/* A task with this part of a CPU gets whole slices. Others' shrink, so a round stays as long. */
 #define ROOMY_TASKS 4
 
 /* How many queued tasks one callback looks at. It bounds the work, whatever the queue's length. */

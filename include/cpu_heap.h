@@ -58,8 +58,7 @@ static inline u32 heap_rise(struct cpu_heap *heap, u32 hole, u64 key)
 static inline u32 heap_sink(struct cpu_heap *heap, u32 hole, u64 key)
 {
 	for (int i = 0; i < HEAP_DEPTH; i++) {
-		/* Read afresh: 6.18's verifier warns if it can narrow this down from step to step.
-		 */
+		/* Read afresh: 6.18's verifier warns if it can narrow this at each step. */
 		u32 size = *(volatile u32 *)&heap->size, child = 2 * hole + 1;
 
 		if (child >= size)

@@ -41,8 +41,7 @@ static inline u32 nth_choice(enum core wanted, u32 nth)
 		/* clang-format on */
 	};
 
-	/* With a comparison in place of the mask, the verifier of 6.18 warns of a bug of its own.
-	 */
+	/* With a comparison in place of the mask, 6.18's verifier warns of a bug of its own. */
 	return orders[((wanted - CORE_BIG) * NR_CHOICES + nth) % sizeof(orders)];
 }
 

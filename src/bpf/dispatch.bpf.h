@@ -64,8 +64,7 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 	return pick->prev_due ? VERDICT_KEEP : VERDICT_SKIP;
 }
 
-/* Choose among the CPU's own tasks. @prev is NULL if it cannot go on. Returns whether it is not it.
- */
+/* Choose among the CPU's own tasks; true if that is not @prev, which is NULL if it must stop. */
 __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev, u32 yields,
 			 u64 now)
 {

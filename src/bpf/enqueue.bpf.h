@@ -172,8 +172,7 @@ static void put_back(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *
 		call_thief(p, c, away && t->prompt);
 }
 
-/* If @p is alone on @c, send it to a better CPU if one is idle, and return whether there was one.
- */
+/* If @p is alone on @c, send it to a better CPU that is idle. Returns whether it went. */
 static bool move_up(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c)
 {
 	struct cpu_ctx *better;

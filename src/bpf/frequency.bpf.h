@@ -14,8 +14,7 @@ static void request_speed(struct cpu_ctx *c, u32 speed)
 	scx_bpf_cpuperf_set(c->id, speed * c->place.capacity / FULL_SPEED);
 }
 
-/* A CPU that has stayed busy for a short slice gets full speed, by a timer if no tick falls there.
- */
+/* A CPU that stays busy for a short slice gets full speed, by a timer if no tick falls there. */
 __noinline int ramp_speed(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	u64 left_ns = time_delta(c->frequency.awake_at + SHORT_SLICE_NS, now);

@@ -120,8 +120,7 @@ struct visit {
 	u64 now;
 	u64 ran_ns;
 	u64 active_ns; /* spent runnable outside the load, or earning credit asleep */
-	u64 earning;   /* its own part of the group's meter, on top of which it must not count again
-			*/
+	u64 earning;   /* its own part of the group's meter, which must not count twice */
 	s64 load;      /* the change in its claim */
 	s64 width;
 	u64 share;

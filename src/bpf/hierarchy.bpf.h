@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Which groups there are, and which one a task is in. An autogroup is one more child of the root.
- */
+/* Which groups there are, and which one a task is in. An autogroup is a child of the root. */
 #pragma once
 
 #include "group.bpf.h"

@@ -36,8 +36,7 @@ struct search {
 	bool claim;
 };
 
-/* Try one choice: @prev itself, and then from near it to far. Without a claim, any CPU means yes.
- */
+/* Try one choice: @prev itself, then from near it to far. Without a claim, any CPU means yes. */
 __noinline s32 try_choice(struct task_struct *p __arg_trusted,
 			  const struct cpu_ctx *prev __arg_nonnull, u32 choice,
 			  const struct search *s __arg_nonnull)
@@ -51,8 +50,7 @@ __noinline s32 try_choice(struct task_struct *p __arg_trusted,
 	if (s->claim && prev->place.core == core && may_run_on(p, prev) &&
 	    (!whole || core_is_idle(prev->id)) && scx_bpf_test_and_clear_cpu_idle(prev->id))
 		return prev->id;
-	/* A ranking is not worth a cache to a light task. The later choices still find those CPUs.
-	 */
+	/* A ranking is not worth a cache to a light task. Later choices still find those CPUs. */
 	if (!s->appetite.picky && choice == WHOLE(CORE_PREFERRED) && has_smt)
 		reaches = 1;
 

@@ -109,8 +109,7 @@ struct task_name {
 struct long_wait {
 	u64 wait_ns;
 	u64 ended_at;
-	/* In the span before the wait, the task ran for so long, of which so much was not its due.
-	 */
+	/* In the span before the wait, the task ran so long, of which so much was not its due. */
 	u64 span_ns;
 	u64 ran_ns;
 	u64 debt_ns;

@@ -243,8 +243,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	t->since = now;
 	enter(t, c, LIFE_STOPPED, now);
 	note_reason(p, t, c);
-	/* With a slice left, the kernel would keep @p waiting here, where no other CPU can take it.
-	 */
+	/* With a slice left, the kernel would keep @p here, where no other CPU can take it. */
 	if (displaced) {
 		show_activity(c, ACTIVITY_NONE);
 		scx_bpf_task_set_slice(p, 0);

@@ -8,8 +8,7 @@
 
 #include "queue.bpf.h"
 
-/* Sockets and pipes say "sync" of every message, so it is believed of a waker that kept its word.
- */
+/* Sockets and pipes call every message "sync", so only a waker that kept its word is believed. */
 static bool is_about_to_sleep(const struct waker *waker)
 {
 	return waker->hands_off && !waker->wakeups;
@@ -60,8 +59,7 @@ static struct cpu_ctx *sample_cpu(struct task_struct *p, const struct cpu_ctx *p
 	return cpu_ctx(cpu == prev->id ? bpf_cpumask_any_distribute(p->cpus_ptr) : cpu);
 }
 
-/* It has to queue. Compare @prev with one other CPU, which over many wake-ups finds the short ones.
- */
+/* It has to queue. Compare @prev with one other CPU; over many wake-ups that finds short queues. */
 static s32 shorter_queue(struct task_struct *p, const struct cpu_ctx *prev)
 {
 	bool usable = is_usable(p, prev);

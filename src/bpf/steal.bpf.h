@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Taking a waiter from another CPU: rather than idle, ahead of a busy task, or to keep levels even.
- */
+/* Taking a waiter from another CPU: rather than idle, ahead of a busy task, or to even levels. */
 #pragma once
 
 #include "queue.bpf.h"
@@ -147,8 +146,7 @@ static u32 nth_nearest_domain(const struct cpu_ctx *c, u32 nth)
 	return shape ? shape->others[nth % MAX_DOMAINS] : 0;
 }
 
-/* Rather than go idle, take anything, from near before far. Further domains call when they need us.
- */
+/* Rather than go idle, take anything, from near before far. Further domains call for help. */
 static bool steal_any(struct cpu_ctx *c)
 {
 	if (steal_within(c, c->place.domain, LIST_PROMPT, MOTIVE_IDLE) ||

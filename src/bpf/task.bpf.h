@@ -78,14 +78,11 @@ struct task_ctx {
 	} waker;
 	struct task_throttle {
 		u64 ran_ns;   /* since it was last parked */
-		u64 asked_at; /* its @charged_ns when it was found over its quota in the kernel, or
-				 0 */
-		bool outside; /* it may be parked where it is; see resume.bpf.h
-			       */
+		u64 asked_at; /* @charged_ns when found over its quota in the kernel, or 0 */
+		bool outside; /* it may be parked where it is; see resume.bpf.h */
 	} throttle;
 	struct task_lock {
-		u64 address; /* of the lock that it last had to wait for; for LOCK_USER, of the
-				owner */
+		u64 address; /* of the lock that it last waited for; for LOCK_USER, of its owner */
 		enum {
 			LOCK_NONE,
 			LOCK_MUTEX,

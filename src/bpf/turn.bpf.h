@@ -93,8 +93,7 @@ static bool is_lasting(const struct cpu_ctx *c)
 	return activity_of(c) >= ACTIVITY_BUSY || c->shown.request_ns > QUANTUM_NS;
 }
 
-/* Arrange for the turn to end in @delay_ns. Returns whether that is now, which is up to the caller.
- */
+/* Arrange for the turn to end in @delay_ns. Returns true if the caller has to end it now. */
 static bool ends_now(struct cpu_ctx *c, u64 delay_ns, u64 now)
 {
 	enum ending ending = turn_ending(delay_ns, tick_ns, is_lasting(c));

@@ -41,8 +41,7 @@ __noinline int offer_as_victim(struct cpu_ctx *c __arg_nonnull, bool busy)
 	return 0;
 }
 
-/* Needs the run queue lock. Between two tasks the heap is left alone, as the next may be busy too.
- */
+/* Needs the run queue lock. Between two tasks the heap is left alone: the next may be busy too. */
 static __always_inline void show_activity(struct cpu_ctx *c, enum activity activity)
 {
 	WRITE_ONCE(c->shown.activity, activity);
