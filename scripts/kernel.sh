@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0-only
-# Usage: kernel.sh [newest | SERIES | /path/to/vmlinuz]
+# Usage: kernel.sh [newest | rt | lazy | SERIES | /path/to/vmlinuz]
 # Print the path of a kernel image with sched_ext, fetching or building it first.
 # Beside it lie its configuration, as config-RELEASE, and the image decompressed, as vmlinux-RELEASE.
 
@@ -11,10 +11,10 @@ here=$(cd "$(dirname "$0")" && pwd)
 
 SUITE=trixie-backports
 
-# Every release in the suite that has an image, oldest first.
+# releases [FLAVOUR]: every release in the suite that has an image, oldest first.
 releases() {
 	suite_apt $SUITE apt-cache pkgnames linux- |
-		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+\+deb[0-9]+-'"$DEBIAN_ARCH"')$/\2/p' | sort -uV
+		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+\+deb[0-9]+-'"${1:+$1-}$DEBIAN_ARCH"')$/\2/p' | sort -uV
 }
 
 # Print the first of these packages that the suite has, if any.
@@ -33,11 +33,13 @@ fetch() {
 	suite_update $SUITE
 	if [ "$series" = newest ]; then
 		release=$(releases | tail -n 1)
+	elif [ "$series" = rt ]; then
+		release=$(releases rt | tail -n 1)
 	else
 		release=$(releases | awk -v s="$series." 'index($0, s) == 1' | tail -n 1)
 	fi
 	[ -n "$release" ] ||
-		die "Debian has no Linux $series; choose from 6.12 $(releases | cut -d. -f1,2 | uniq | xargs)"
+		die "Debian has no Linux $series; choose from rt 6.12 $(releases | cut -d. -f1,2 | uniq | xargs)"
 	say "Fetching Linux $release"
 	# Later kernels are split over three packages.
 	mapfile -t packages < <(

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0-only
-# Build QEMU 10.0 with lockstep.patch, and print its path.
+# Build QEMU 10.0 with the patches in lockstep/, and print its path.
+# The cache model, caches.so, and the table of P-states, pstates.aml, lie beside it.
 # The source is Debian's, or the tarball that QEMU_TARBALL names.
 
 shopt -s inherit_errexit
@@ -30,7 +31,7 @@ build() {
 	tar -xf "$tarball" -C "$work/src" --strip-components=1 --no-same-owner ||
 		die "cannot unpack $tarball; set QEMU_TARBALL to a source tarball of QEMU 10.0"
 	cd "$work/src"
-	patch -s -p1 <"$here/lockstep.patch" >&2 || die "lockstep.patch does not apply to $tarball; use QEMU 10.0"
+	cat "${patches[@]}" | patch -s -p1 >&2 || die "the patches do not apply to $tarball; use QEMU 10.0"
 
 	# Debian strips the firmware from the tarball; the installed one serves.
 	sed -i "s/^subdir('pc-bios')/roms = []/; /^subdir('tests')/d" meson.build
@@ -40,18 +41,33 @@ build() {
 	PATH=$work/venv/bin:$PATH
 	logged qemu ./configure --python="$work/venv/bin/python3" --target-list=x86_64-softmmu \
 		--without-default-features --without-default-devices --with-devices-x86_64=lockstep \
-		--enable-tcg --enable-system --disable-download --disable-debug-info --disable-werror \
+		--enable-tcg --enable-system --enable-plugins --disable-download --disable-debug-info --disable-werror \
 		--disable-install-blobs --disable-qom-cast-debug --disable-stack-protector
 	logged qemu ninja -C build qemu-system-x86_64
-	install -D build/qemu-system-x86_64 "$program"
+	install -Dm644 include/qemu/qemu-plugin.h "$dir/qemu-plugin.h"
+	install build/qemu-system-x86_64 "$program"
 }
 
-program=$CACHE/qemu/lockstep-$(sha256sum <"$here/lockstep.patch" | cut -c1-12)
+build_models() {
+	"$here/setup.sh" qemu
+	read -ra glib < <(pkg-config --cflags glib-2.0)
+	logged qemu gcc -O2 -Wall -Werror -shared -fPIC -I"$dir" "${glib[@]}" -o "$dir/caches.so" "$here/lockstep/caches.c"
+	logged qemu iasl -p "$dir/pstates" "$here/lockstep/pstates.asl"
+}
+
+patches=("$here"/lockstep/{lockstep,hardware}.patch)
+dir=$CACHE/qemu/$(cat "${patches[@]}" | sha256sum | cut -c1-12)
+program=$dir/qemu-lockstep
 exec 9>"$CACHE/qemu.lock"
 flock 9
 if [ ! -x "$program" ]; then
 	work=$(mktemp -d "$CACHE/qemu.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 	build
+fi
+models=$(cat "$here"/lockstep/{caches.c,pstates.asl} | sha256sum)
+if ! grep -qsxF "$models" "$dir/models"; then
+	build_models
+	echo "$models" >"$dir/models"
 fi
 echo "$program"

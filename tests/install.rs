@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use scx_now_bench::guest::{Image, Kernel, Machine, StaleBreakpoint, script};
+use scx_now_bench::guest::{Image, Kernel, StaleBreakpoint};
+use scx_now_bench::host::script;
+use scx_now_bench::machine::Machine;
 use scx_now_bench::workloads::tools::shell;
 
 const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
@@ -42,6 +44,9 @@ systemctl enable --now scx_now
 started 1
 is scx inactive
 is scx_loader inactive
+# D-Bus starts it for any user who asks it a question.
+systemctl start scx_loader
+is scx_now active
 scx_now --waits
 busybox wget -qO- http://127.0.0.1:9477/metrics | grep -c scx_now_wakeups_total
 grep 'Seccomp:.2' "/proc/$(systemctl show -P MainPID scx_now)/status"
@@ -50,6 +55,7 @@ systemctl stop scx_now
 [ "$(state)" = disabled ]
 is scx_now inactive
 systemctl start scx_now
+[ "$(state)" = enabled ]
 started 2
 systemctl kill -s KILL scx_now
 started 3
@@ -58,6 +64,12 @@ echo S >/proc/sysrq-trigger
 sleep 8
 is scx_now inactive
 [ "$(state) $(starts)" = "disabled 3" ]
+
+echo 'SCX_SYSFS_PREFIX=/nowhere' >>/etc/default/scx_now
+if systemctl start scx_now; then false; fi
+systemctl stop scx_now
+systemctl reset-failed
+sed -i /nowhere/d /etc/default/scx_now
 
 systemctl start scx_now
 started 4

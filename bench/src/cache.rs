@@ -9,22 +9,27 @@ use anyhow::Result;
 
 use crate::contenders::Contender;
 use crate::guest::{self, Kernel};
+use crate::host;
 use crate::measure::Turn;
 use crate::results::{Outcome, Sample};
 use crate::workloads;
 
 /// What any workload is made of, besides its own module.
-const COMMON: [&str; 10] = [
+const COMMON: [&str; 14] = [
     guest::KERNEL_OPTIONS,
     include_str!("cgroup.rs"),
+    include_str!("model.rs"),
     include_str!("moves.rs"),
     include_str!("sync.rs"),
     include_str!("task.rs"),
     include_str!("workloads/mod.rs"),
     include_str!("workloads/latency.rs"),
+    include_str!("workloads/messages.rs"),
     include_str!("workloads/shares.rs"),
     include_str!("workloads/throughput.rs"),
-    include_str!("../../scripts/lockstep.patch"),
+    include_str!("../../scripts/lockstep/lockstep.patch"),
+    include_str!("../../scripts/lockstep/hardware.patch"),
+    include_str!("../../scripts/lockstep/caches.c"),
 ];
 
 fn hash(value: impl Hash) -> String {
@@ -41,7 +46,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn open(kernel: &Kernel) -> Result<Self> {
-        let directory = guest::script("cache.sh", &["results"])?.join(hash(COMMON));
+        let directory = host::script("cache.sh", &["results"])?.join(hash(COMMON));
         fs::create_dir_all(&directory)?;
         Ok(Self { directory, kernel: hash(fs::read(&kernel.image)?) })
     }

@@ -82,12 +82,11 @@ impl Cgroup {
 
     /// Runs `body` with this process in the cgroup, so that the tasks it starts are born there.
     pub fn inside<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        let own = fs::read_to_string("/proc/self/cgroup")?;
-        let home =
-            own.lines().find_map(|line| line.strip_prefix("0::/")).context("no cgroup v2")?;
+        let mut own = procfs::process::Process::myself()?.cgroups()?.into_iter();
+        let home = own.find(|cgroup| cgroup.hierarchy == 0).context("no cgroup v2")?.pathname;
         self.add(&THIS)?;
         let result = body();
-        write(&Path::new(ROOT).join(home), "cgroup.procs", 0)?;
+        write(&PathBuf::from(format!("{ROOT}{home}")), "cgroup.procs", 0)?;
         result
     }
 }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The schedulers that are measured.
 
-use crate::results::Mode;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// Targets are set against these.
@@ -11,7 +9,7 @@ pub enum Role {
     Hinted,
     /// Ours, with a column in the main tables.
     Own,
-    /// scx_now with options, for the studies of the clock and of lazy preemption.
+    /// Another scx_now, or one with options for the studies of the clock and of lazy preemption.
     Variant,
 }
 
@@ -28,11 +26,13 @@ pub struct Contender {
 
 pub const EEVDF: &str = "eevdf";
 pub const NOW: &str = "now";
+/// The scx_now that `--against` names.
+pub const BASE: &str = "base";
 
 const CGROUP_ROWS: &[&str] =
     &["weight", "quota", "cgroups", "pipe-deep", "messaging-deep", "frame-deep", "server-cgroups"];
-const LAZY_ROWS: &[&str] = &["pinned", "hogs", "remote"];
-const CLOCK_ROWS: &[&str] = &["perf-messaging"];
+const LAZY_ROWS: &[&str] = &["pinned", "hogs", "remote", "syscalls"];
+pub const CLOCK_ROWS: &[&str] = &["perf-messaging"];
 #[rustfmt::skip]
 const HINTED_ROWS: &[&str] = &[
     "game", "heavy", "audio", "launch", "server", "server-hogs", "server-nice", "server-cgroups",
@@ -67,6 +67,7 @@ pub const CONTENDERS: &[Contender] = &[
     peer("p2dq", "scx_p2dq", "1.1.4"),
     Contender { only: CGROUP_ROWS, ..peer("flatcg", "scx_flatcg", "7.3") },
     contender("user", "scx_now_user", Role::Own, &[]),
+    contender(BASE, "scx_now_base", Role::Variant, &[]),
     contender("immediate", "scx_now --preempt immediate", Role::Variant, LAZY_ROWS),
     contender("lazy", "scx_now --preempt lazy", Role::Variant, LAZY_ROWS),
     contender("off", "scx_now --preempt off", Role::Variant, LAZY_ROWS),
@@ -92,18 +93,6 @@ impl Contender {
             // This one belongs to the study of lazy preemption alone.
             [] => workload != "remote" || [NOW, EEVDF].contains(&self.name),
             only => only.contains(&workload),
-        }
-    }
-
-    /// Emulation is slow, so a peer runs only where a target depends on it, unless it is named.
-    pub fn runs_unasked(&self, mode: Mode, workload: &str) -> bool {
-        match (self.name, self.role) {
-            (NOW | EEVDF, _) => true,
-            _ if mode == Mode::Real => true,
-            (_, Role::Hinted) => mode != Mode::Counted,
-            (_, Role::Variant) => mode == Mode::Lockstep || self.only == CLOCK_ROWS,
-            (_, Role::Own) => mode == Mode::Counted && ["frame", "pipe"].contains(&workload),
-            (name, Role::Peer) => crate::report::rows::depends_on(mode, workload, name),
         }
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::cgroup::Cgroup;
-use crate::guest::{self, Image, Kernel, Machine};
+use crate::guest::{Image, Kernel};
+use crate::host;
+use crate::machine::Machine;
 use crate::scheduler::Scheduler;
 use crate::task::{self, us};
 use crate::workloads::latency::Periodic;
@@ -19,7 +21,7 @@ fn boot(kernel: &str) -> Result<()> {
     let (kernel, image, this) = (Kernel::fetch(kernel)?, Image::new()?, std::env::current_exe()?);
     image.add(&this)?;
     image.add(&this.with_file_name("scx_now"))?;
-    let counted = !guest::kvm_works();
+    let counted = !host::kvm_works();
     let how = if counted { "emulated at 1 ns an instruction" } else { "under KVM" };
     println!("Booting Linux {} on four CPUs, {how}.", kernel.release);
     let machine = Machine { counted, cmdline: GUEST_MARK, ..Machine::lockstep("4,cores=4") };

@@ -8,19 +8,18 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
 
-use crate::task::LOCKSTEP;
+use crate::host::{kvm_works, prompt_timers, script, which};
+use crate::machine::{Launch, Machine, Model};
 
-/// How long each CPU runs before the next has its turn, and so the resolution of counted time.
-const STRETCH_NS: u32 = 2048;
 /// Under emulation the kernel would distrust the TSC, and fall back to a slow clock. Its tests of
 /// its ciphers would run beside the first workloads.
 pub(crate) const KERNEL_OPTIONS: &str = "tsc=reliable cryptomgr.notests";
+const CLOCK_DRIVER: &str = "drivers/cpufreq/acpi-cpufreq";
 const EXIT_MARK: &str = "guest exit: ";
 
 /// The second serial port carries the command's output; the first is the kernel's console.
@@ -34,6 +33,7 @@ mount -t cgroup2 cgroup /sys/fs/cgroup
 mount -t debugfs debug /sys/kernel/debug 2>/dev/null
 mount -t tracefs trace /sys/kernel/tracing
 mkdir /dev/shm && mount -t tmpfs shm /dev/shm
+[ -e /driver.ko.xz ] && unxz /driver.ko.xz && insmod /driver.ko
 ip link set lo up
 ulimit -n 65536
 exec >/dev/ttyS1
@@ -43,14 +43,6 @@ exec >/dev/null
 poweroff -f
 ";
 
-/// Runs one of the project's set-up scripts, and returns the path that it prints.
-pub fn script(name: &str, args: &[&str]) -> Result<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts").join(name);
-    let output = Command::new(path).args(args).stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "scripts/{name} failed");
-    Ok(String::from_utf8(output.stdout)?.trim().into())
-}
-
 /// A kernel image, with its configuration beside it.
 #[derive(Clone, Debug)]
 pub struct Kernel {
@@ -59,7 +51,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// `newest`, a series such as `6.18`, or the path of a `vmlinuz-RELEASE`.
+    /// `newest`, `rt`, a series such as `6.18`, or the path of a `vmlinuz-RELEASE`.
     pub fn fetch(name: &str) -> Result<Self> {
         let image = script("kernel.sh", &[name])?;
         let name = image.file_name().unwrap_or_default().to_string_lossy();
@@ -79,52 +71,24 @@ impl Kernel {
         if plain.exists() { plain } else { self.image.clone() }
     }
 
+    fn module(&self, name: &str) -> Result<PathBuf> {
+        let path = format!("../lib/modules/{}/kernel/{name}.ko.xz", self.release);
+        let path = self.image.with_file_name(path);
+        ensure!(
+            path.exists(),
+            "this machine needs {}; use one of Debian's kernels",
+            path.display()
+        );
+        Ok(path)
+    }
+
+    pub fn has_clocks(&self) -> bool {
+        self.module(CLOCK_DRIVER).is_ok()
+    }
+
     fn config(&self) -> PathBuf {
         self.image.with_file_name(format!("config-{}", self.release))
     }
-}
-
-/// The rate of the running kernel's tick, at which its coarse clock advances.
-pub fn own_hz() -> Option<u32> {
-    let tick = nix::time::ClockId::CLOCK_MONOTONIC_COARSE.res().ok()?;
-    Some((1e9 / tick.tv_nsec() as f64).round() as u32)
-}
-
-/// Some hosts have the device but not the hardware behind it.
-pub fn kvm_works() -> bool {
-    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    cpus.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
-        && File::options().write(true).open("/dev/kvm").is_ok()
-}
-
-/// QEMU's first thread fires the guest's timers. On a small host it would wait for milliseconds
-/// behind the threads that emulate CPUs, so it alone is made real-time, where that is allowed.
-fn prompt_timers() -> &'static [&'static str] {
-    const CHRT: [&str; 4] = ["chrt", "--reset-on-fork", "--fifo", "1"];
-    let probe = Command::new(CHRT[0]).args(&CHRT[1..]).arg("true").output();
-    if probe.is_ok_and(|output| output.status.success()) { &CHRT } else { &[] }
-}
-
-/// Does each job, two to four at a time, as the host has CPUs.
-pub fn side_by_side<T: Sync>(jobs: &[T], run: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let worker =
-        || std::iter::from_fn(|| jobs.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&run);
-    // A guest may take its whole 3 GB.
-    let count = std::thread::available_parallelism()?.get().clamp(2, 4);
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().ok().context("a job panicked")?)
-    })
-}
-
-/// Finds a program on the host.
-pub fn which(program: &str) -> Result<PathBuf> {
-    let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-    std::env::split_paths(&path)
-        .map(|directory| directory.join(program))
-        .find(|path| path.is_file())
-        .with_context(|| format!("{program} is missing; the make targets install it"))
 }
 
 /// The files of a guest.
@@ -154,6 +118,11 @@ impl Image {
 
     pub fn root(&self) -> PathBuf {
         self.directory.path().join("root")
+    }
+
+    /// Where on the host the cache model writes its counts.
+    pub fn profile(&self) -> PathBuf {
+        self.directory.path().join("profile")
     }
 
     /// Writes an executable file.
@@ -237,45 +206,7 @@ impl fmt::Display for StaleBreakpoint {
     }
 }
 
-/// The hardware of a guest.
-#[derive(Clone, Copy, Debug)]
-pub struct Machine {
-    /// As QEMU's `-smp` takes it.
-    pub cpus: &'static str,
-    /// Time advances with the instructions of each CPU, in lockstep, whatever the host does.
-    pub counted: bool,
-    /// In counted time an instruction takes 2 to this power nanoseconds.
-    pub shift: u8,
-    pub qemu: &'static str,
-    pub cmdline: &'static str,
-}
-
 impl Machine {
-    pub const COUNTED: Self = Self { shift: 3, ..Self::lockstep("1") };
-    pub const TWO_CPUS: Self = Self { cpus: "2", counted: false, shift: 0, qemu: "", cmdline: "" };
-
-    /// At 1 ns an instruction.
-    pub const fn lockstep(cpus: &'static str) -> Self {
-        Self { cpus, counted: true, ..Self::TWO_CPUS }
-    }
-
-    /// The emulator and its options for the clock, and what the guest has to be told of that.
-    fn emulator(&self) -> Result<(PathBuf, String, String)> {
-        if self.counted {
-            let options = format!(
-                "-L /usr/share/seabios -L /usr/share/qemu -accel tcg -cpu max,-la57 \
-                 -icount shift={},sleep=off -rtc clock=vm",
-                self.shift
-            );
-            return Ok((script("qemu.sh", &[])?, options, format!("{LOCKSTEP}={}", self.shift)));
-        }
-        let options = match kvm_works() {
-            true => "-accel kvm -accel tcg,thread=multi",
-            false => "-accel tcg,thread=multi",
-        };
-        Ok((which("qemu-system-x86_64")?, options.into(), String::new()))
-    }
-
     /// Boots, runs a shell command as root, and hands over each line that it prints.
     pub fn run(
         &self,
@@ -286,23 +217,25 @@ impl Machine {
         mut on_line: impl FnMut(&str),
     ) -> Result<()> {
         let console = image.directory.path().join("console");
-        let (emulator, accelerator, clock) = self.emulator()?;
-        let mut qemu = Command::new("timeout")
+        let Launch { emulator, options, cmdline } = self.launch(&image.profile())?;
+        fs::write(image.profile(), "")?;
+        if self.model == Model::Clocks {
+            image.add_at(&kernel.module(CLOCK_DRIVER)?, "/driver.ko.xz".as_ref())?;
+        }
+        let mut qemu = Command::new("timeout");
+        self.set_environment(&mut qemu);
+        let mut qemu = qemu
             .args(["--foreground", "-s", "KILL", &timeout.as_secs().to_string()])
             .args(if self.counted { &[] } else { prompt_timers() })
-            .env("QEMU_LOCKSTEP", (STRETCH_NS >> self.shift).to_string())
             .arg(emulator)
             .args("-nodefaults -display none -no-reboot -m 3G -smp".split(' '))
             .arg(self.cpus)
-            .args(accelerator.split(' ').chain(self.qemu.split_whitespace()))
+            .args(options)
             .arg("-kernel")
             .arg(kernel.quickest_image())
             .arg("-initrd")
             .arg(image.pack(kernel, command)?)
-            .args([
-                "-append",
-                &format!("console=ttyS0 quiet panic=-1 {KERNEL_OPTIONS} {clock} {}", self.cmdline),
-            ])
+            .args(["-append", &format!("console=ttyS0 quiet panic=-1 {KERNEL_OPTIONS} {cmdline}")])
             .args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"])
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -329,7 +262,7 @@ impl Machine {
         let log = String::from_utf8_lossy(&logs.concat()).into_owned();
         let lines: Vec<&str> = log.lines().collect();
         let error = anyhow!("{problem}:\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
-        let stale = accelerator.ends_with("multi") && !kvm_works() && log.contains(" int3: 0000 ");
+        let stale = !self.counted && !kvm_works() && log.contains(" int3: 0000 ");
         Err(if stale { error.context(StaleBreakpoint) } else { error })
     }
 }

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The command behind `make bench` and `make demo`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
-use scx_now_bench::contenders::CONTENDERS;
-use scx_now_bench::guest::{self, Kernel};
+use scx_now_bench::contenders::{CONTENDERS, EEVDF, NOW};
+use scx_now_bench::guest::Kernel;
 use scx_now_bench::measure::{self, Turn};
 use scx_now_bench::plan::Plan;
 use scx_now_bench::report::{self, rows};
-use scx_now_bench::results::{Mode, Results, VERSION};
+use scx_now_bench::results::{Mode, Results};
 use scx_now_bench::runner::Runner;
-use scx_now_bench::{demo, heap, scheduler, task, workloads};
+use scx_now_bench::{against, demo, heap, host, profile, scheduler, task, workloads};
 
 fn workload_names() -> PossibleValuesParser {
     let modes = Mode::value_variants().iter();
@@ -23,6 +23,8 @@ fn workload_names() -> PossibleValuesParser {
     names.dedup();
     names.into()
 }
+
+const OTHER_JOBS: [&str; 6] = ["also", "bare_metal", "from", "keep", "docs", "demo"];
 
 /// Measures scx_now against EEVDF and other sched_ext schedulers.
 #[derive(Parser)]
@@ -40,9 +42,22 @@ struct Opts {
     #[arg(short, long, value_delimiter = ',')]
     mode: Vec<Mode>,
 
-    /// How often to repeat everything
-    #[arg(short, long, default_value = "3", value_parser = clap::value_parser!(u8).range(1..=20))]
-    rounds: u8,
+    /// How often to repeat everything: 3 times by default, and with --against up to 6
+    #[arg(short, long, value_parser = clap::value_parser!(u8).range(1..=20))]
+    rounds: Option<u8>,
+
+    /// Judge this tree against a commit or a built scx_now; on a preset of rows, without -w and -m
+    #[arg(long, value_name = "REV", conflicts_with_all = OTHER_JOBS, conflicts_with = "schedulers")]
+    against: Option<String>,
+
+    /// Count a workload's instructions, moved cache lines and stalls, by function
+    #[arg(long, value_name = "WORKLOAD", value_parser = workload_names())]
+    #[arg(conflicts_with_all = OTHER_JOBS, conflicts_with_all = ["against", "workloads", "rounds"])]
+    profile: Option<String>,
+
+    /// Take from these saved results whatever is not measured now
+    #[arg(long, value_name = "JSON")]
+    keep: Option<PathBuf>,
 
     /// A series such as 6.18, or the path of a vmlinuz
     #[arg(short, long, default_value = "newest")]
@@ -84,39 +99,61 @@ struct Opts {
 fn plan(opts: &Opts) -> Plan {
     let modes = match &opts.mode[..] {
         _ if opts.bare_metal => vec![Mode::Real],
-        [] => vec![Mode::Lockstep, Mode::Programs, Mode::Reports, Mode::Counted],
+        [] => {
+            let modes = Mode::value_variants().iter().copied();
+            modes.filter(|mode| ![Mode::Real, Mode::Wide].contains(mode)).collect()
+        }
         modes => modes.into(),
     };
     let (workloads, schedulers) = (opts.workloads.clone(), opts.schedulers.clone());
-    Plan { modes, workloads, schedulers, rounds: opts.rounds.into() }
+    Plan {
+        modes,
+        workloads,
+        schedulers,
+        rounds: opts.rounds.map_or(rows::ENOUGH_ROUNDS, usize::from),
+    }
 }
 
 /// On bare metal if there is no kernel. Whatever was measured is returned, even if a turn failed.
 fn measure_on(kernel: Option<Kernel>, turns: Vec<Turn>) -> Result<(Results, Result<()>)> {
-    let (release, platform) = match &kernel {
-        Some(kernel) => {
-            (kernel.release.clone(), if guest::kvm_works() { "KVM" } else { "emulation" })
-        }
-        None => (std::fs::read_to_string("/proc/sys/kernel/osrelease")?, "bare metal"),
-    };
-    let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
-    let model = cpus.lines().find_map(|line| line.strip_prefix("model name\t: "));
-    let hz = kernel.as_ref().map_or_else(guest::own_hz, Kernel::hz);
-
-    let runner = Runner::new(kernel, turns)?;
+    let mut results = Results::on(kernel.as_ref())?;
+    let runner = Runner::new(kernel, turns, None)?;
     let ended = runner.run();
-    let results = Results {
-        version: VERSION,
-        kernel: release.trim().into(),
-        platform: platform.into(),
-        host_cpu: format!("{} × {}", task::cpus().len(), model.unwrap_or("unknown CPU")),
-        hz,
-        versions: runner.versions.clone(),
-        samples: runner.into_samples(),
-        heap: Vec::new(),
-        others: Vec::new(),
-    };
+    results.versions.clone_from(&runner.versions);
+    results.samples = runner.into_samples();
     Ok((results, ended))
+}
+
+fn compare(opts: &Opts, revision: &str) -> Result<()> {
+    let base = match Path::new(revision).is_file() {
+        true => revision.into(),
+        false => host::script("revision.sh", &[revision])?,
+    };
+    let boots = opts.rounds.map_or(against::MOST_BOOTS, usize::from);
+    ensure!((2..=against::MOST_BOOTS).contains(&boots), "with --against, give -r from 2 to 6");
+    let plan = match opts.mode.is_empty() && opts.workloads.is_empty() {
+        true => Plan::preset(boots),
+        false => plan(opts),
+    };
+    let results = against::run(&Kernel::fetch(&opts.kernel)?, &plan, &base, boots)?;
+    println!("{}", against::table(&results, revision));
+    Ok(())
+}
+
+/// On the first of the chosen machines that has the workload.
+fn print_profile(opts: &Opts, workload: &str) -> Result<()> {
+    let mut plan = Plan { workloads: vec![workload.into()], rounds: 1, ..plan(opts) };
+    if plan.schedulers.is_empty() {
+        plan.schedulers = vec![NOW.into(), EEVDF.into()];
+    }
+    let mut turns = plan.turns();
+    let mode = turns.first().context("these filters leave nothing to run; drop one")?.mode;
+    turns.retain(|turn| turn.mode == mode);
+    turns.iter_mut().for_each(|turn| turn.profiled = true);
+    let (unit, profiles) =
+        Runner::new(Some(Kernel::fetch(&opts.kernel)?), turns, None)?.profile()?;
+    println!("{}", profile::table(&format!("{workload}, for each {unit}"), &profiles));
+    Ok(())
 }
 
 fn measure_all(opts: &Opts) -> Result<(Results, Result<()>)> {
@@ -158,15 +195,23 @@ fn run(opts: &Opts) -> Result<()> {
         println!("{}", figures.join(", "));
         return Ok(());
     }
+    if let Some(revision) = &opts.against {
+        return compare(opts, revision);
+    }
+    if let Some(workload) = &opts.profile {
+        return print_profile(opts, workload);
+    }
     // Now, not after an hour of measuring.
     std::fs::create_dir_all(&opts.out)?;
-    let (results, ended) = match &opts.from {
+    let kept = opts.keep.as_deref().map(Results::load).transpose()?;
+    let (mut results, ended) = match &opts.from {
         Some(path) => (Results::load(path)?, Ok(())),
         None => measure_all(opts)?,
     };
+    let merged = kept.map_or(Ok(()), |kept| results.keep(kept));
     report::write(&results, &opts.out)?;
     println!("{}\nResults and charts are in {}.", report::tables(&results), opts.out.display());
-    ended?;
+    ended.and(merged)?;
     opts.docs.as_ref().map_or(Ok(()), |docs| report::update_docs(&results, docs))
 }
 

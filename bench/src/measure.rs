@@ -11,7 +11,8 @@ use crate::contenders::{Contender, Role};
 use crate::results::{Mode, Outcome, Sample};
 use crate::scheduler::{self, Scheduler};
 use crate::task::{self, ms};
-use crate::workloads::{self, Skipped, latency};
+use crate::workloads::{self, Skipped};
+use crate::{model, profile};
 
 /// One scheduler, in one round, with the workloads that it has left.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -22,6 +23,7 @@ pub struct Turn {
     pub workloads: Vec<String>,
     /// The versions of the outside programs that it runs.
     pub tools: String,
+    pub profiled: bool,
 }
 
 impl Turn {
@@ -37,10 +39,22 @@ struct Counters {
     clock_reads: f64,
 }
 
-fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &str) -> Outcome {
+/// Set to `all` or `bpf`, it has a turn name those functions for a profile.
+pub const SYMBOLS: &str = "SCX_NOW_BENCH_SYMBOLS";
+
+/// A scheduler, and the command that started it.
+type Running = Option<(String, Scheduler)>;
+
+fn attempt(contender: &Contender, running: &mut Running, workload: &str) -> Outcome {
+    let options = match workload {
+        "hogs-long" if contender.is_ours() => " --slice-us 20000",
+        _ => "",
+    };
+    let command = format!("{}{options}", contender.command);
+    running.take_if(|(started_by, _)| *started_by != command);
     if running.is_none() && contender.program().is_some() {
-        match Scheduler::start(contender.command) {
-            Ok(scheduler) => *running = Some(scheduler),
+        match Scheduler::start(&command) {
+            Ok(scheduler) => *running = Some((command, scheduler)),
             Err(error) => {
                 return Outcome::NotLoaded(format!("{error:#}").chars().take(400).collect());
             }
@@ -48,11 +62,16 @@ fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &st
         sleep(ms(500));
     }
     let counters = || {
-        (contender.program() == Some("scx_now"))
+        contender
+            .command
+            .contains("--count-clock")
             .then(|| scheduler::ask::<Counters>("totals").ok())?
     };
     let (attachments, before) = (scheduler::attachments(), counters());
-    let result = workloads::run(workload);
+    let symbols =
+        std::env::var(SYMBOLS).map_or(Ok(()), |kind| profile::print_symbols(kind == "all"));
+    let result = symbols.and_then(|()| workloads::run(workload));
+    let window = model::take_windows();
 
     if running.is_some()
         && (scheduler::state() != "enabled" || scheduler::attachments() != attachments)
@@ -74,9 +93,14 @@ fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &st
                 ("reads_per_switch", reads / switches),
             ]));
         }
-        if let Some(log) = running.as_ref().map(Scheduler::log) {
-            figures.insert("native_lazy".into(), f64::from(log.contains("preemption native")));
-        }
+    }
+    if let Some((_, scheduler)) = running.as_ref().filter(|_| contender.is_ours()) {
+        let native = scheduler.log().contains("preemption native");
+        figures.insert("native_lazy".into(), f64::from(native));
+    }
+    if let Some(model::Window { switches, operations }) = window {
+        let counts = [("modelled_switches", switches), ("modelled_operations", operations)];
+        figures.extend(workloads::figures(counts));
     }
     match figures.values().all(|value| value.is_finite()) {
         true => Outcome::Figures(figures),
@@ -87,7 +111,7 @@ fn attempt(contender: &Contender, running: &mut Option<Scheduler>, workload: &st
 pub fn run(turn: &Turn) -> Result<()> {
     task::take_control()?;
     let contender = Contender::named(&turn.scheduler).context("no such scheduler")?;
-    latency::SHORT_SLICE.store(contender.role == Role::Hinted, Ordering::Relaxed);
+    task::SHORT_SLICE.store(contender.role == Role::Hinted, Ordering::Relaxed);
     let (mut running, mut refusal) = (None, None);
     for workload in &turn.workloads {
         let outcome = refusal.take().unwrap_or_else(|| attempt(contender, &mut running, workload));

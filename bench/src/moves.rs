@@ -80,7 +80,7 @@ impl Moves {
     /// What `body` returns, and the moves meanwhile: all, and those between caches.
     pub fn during<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, [f64; 2])> {
         let before = self.read()?;
-        let value = body()?;
+        let value = crate::model::observe(body, |_| 0.0)?;
         let after = self.read()?;
         Ok((value, [after[0] - before[0], after[1] - before[1]]))
     }

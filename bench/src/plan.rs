@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! From what was asked for to the turns that have to be run.
 
-use crate::contenders::{CONTENDERS, Contender, EEVDF, NOW};
+use crate::contenders::{BASE, CLOCK_ROWS, CONTENDERS, Contender, EEVDF, NOW, Role};
 use crate::measure::Turn;
 use crate::report::rows;
 use crate::results::Mode;
@@ -10,9 +10,16 @@ use crate::results::Mode;
 #[rustfmt::skip]
 const HEADLINE: &[&str] = &[
     "game", "heavy", "audio", "launch", "server", "server-hogs", "server-nice", "server-cgroups",
-    "barrier", "pairs", "warm", "lock-quota", "lock-nice",
+    "barrier", "pairs", "warm", "lock-quota", "lock-nice", "daw", "backup", "ping", "pong", "thinkers",
+    "sharers",
 ];
 const HEADLINE_SCHEDULERS: &[&str] = &[NOW, EEVDF, "eevdf-short", "flash"];
+
+#[rustfmt::skip]
+const PRESET: &[&str] = &[
+    "game", "audio", "server-hogs", "daw", "pairs", "messaging", "ranks", "hogs", "weight", "ping",
+    "pong",
+];
 
 /// An empty list leaves the choice to the defaults.
 #[derive(Clone)]
@@ -27,14 +34,33 @@ fn allows(filter: &[String], name: &str) -> bool {
     filter.is_empty() || filter.iter().any(|wanted| wanted == name)
 }
 
+/// Emulation is slow, so a peer runs only where a target depends on it, unless it is named.
+fn runs_unasked(contender: &Contender, mode: Mode, workload: &str) -> bool {
+    match (contender.name, contender.role) {
+        (NOW | EEVDF, _) => true,
+        (BASE, _) => false,
+        _ if mode == Mode::Real => true,
+        (_, Role::Hinted) => mode != Mode::Counted,
+        (_, Role::Variant) => mode == Mode::Lockstep || contender.only == CLOCK_ROWS,
+        (_, Role::Own) => mode == Mode::Counted && ["frame", "pipe"].contains(&workload),
+        (name, Role::Peer) => rows::depends_on(mode, workload, name),
+    }
+}
+
 impl Plan {
+    /// Latency, throughput, shares and caches in a few rows each, for `--against`.
+    pub fn preset(rounds: usize) -> Self {
+        let workloads = PRESET.iter().map(|name| name.to_string()).collect();
+        Self { modes: vec![Mode::Lockstep, Mode::Caches], workloads, schedulers: vec![], rounds }
+    }
+
     pub fn wants(&self, workload: &str) -> bool {
         allows(&self.workloads, workload)
     }
 
     fn runs(&self, contender: &Contender, mode: Mode, workload: &str) -> bool {
         let chosen = match self.schedulers.is_empty() {
-            true => contender.runs_unasked(mode, workload),
+            true => runs_unasked(contender, mode, workload),
             false => allows(&self.schedulers, contender.name),
         };
         chosen && contender.runs(workload) && self.wants(workload)
@@ -50,7 +76,7 @@ impl Plan {
                 let names = names.filter(|workload| self.runs(contender, mode, workload));
                 let (scheduler, workloads) =
                     (contender.name.into(), names.map(From::from).collect());
-                Turn { mode, round, scheduler, workloads, tools: String::new() }
+                Turn { mode, round, scheduler, workloads, tools: String::new(), profiled: false }
             };
             let mut turns: Vec<Turn> = CONTENDERS.iter().map(turn).collect();
             turns.retain(|turn| !turn.workloads.is_empty());
@@ -68,7 +94,9 @@ impl Plan {
             turn.workloads.retain(|name| HEADLINE.contains(&name.as_str()));
             let named =
                 !self.schedulers.is_empty() || HEADLINE_SCHEDULERS.contains(&&*turn.scheduler);
-            named && turn.mode == Mode::Lockstep && !turn.workloads.is_empty()
+            named
+                && matches!(turn.mode, Mode::Lockstep | Mode::Caches)
+                && !turn.workloads.is_empty()
         });
         turns
     }

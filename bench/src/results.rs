@@ -1,19 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The saved results. A change that old files cannot follow needs a new version and a migration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use procfs::{CpuInfo, Current};
 use serde::{Deserialize, Serialize};
 
-use crate::guest::Machine;
+use crate::guest::Kernel;
+use crate::machine::{Machine, Model, PLAIN_COPIES};
 use crate::workloads::Figures;
+use crate::{host, task};
 
-/// Version 2 only added to version 1, whose files read as if the additions were empty.
-pub const VERSION: u64 = 2;
+/// Each version has only added to the one before, whose files read as if the additions were empty.
+pub const VERSION: u64 = 3;
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// One emulated CPU, on which each instruction takes 8 ns
@@ -28,11 +33,40 @@ pub enum Mode {
     Reports,
     /// 32 CPUs with four caches, at 1 ns an instruction
     Wide,
+    /// More workloads from public reports, on four CPUs at 2 ns an instruction
+    Four,
+    /// 16 CPUs with four caches, at 2 ns
+    Sixteen,
+    /// Eight CPUs, of which seven are `nohz_full`, at 2 ns
+    Tickless,
+    /// Eight CPUs at 2 ns, one of them shared with a real-time task
+    Fifo,
+    /// Eight CPUs on two dies, under the cache model
+    Caches,
+    /// Four idle CPUs, with a resolution of 0.25 µs
+    Calls,
+    /// Eight CPUs with P-states, under schedutil
+    Clocks,
+    /// Four cores of two threads, which slow each other
+    Siblings,
 }
 
 impl Mode {
     pub fn machine(self) -> Machine {
+        let plain = |cpus| Machine { qemu: PLAIN_COPIES, ..Machine::lockstep(cpus) };
+        let slower = |cpus| Machine { shift: 1, ..plain(cpus) };
         match self {
+            Self::Four => slower("4,cores=4"),
+            Self::Sixteen => slower("16,sockets=4,cores=4"),
+            Self::Tickless => Machine { cmdline: "nohz_full=1-7", ..slower("8,cores=8") },
+            Self::Fifo => slower("8,cores=8"),
+            Self::Caches => plain("8,sockets=2,cores=4").with(Model::Caches(4)),
+            Self::Calls => Machine { stretch_ns: 256, ..plain("4,cores=4") },
+            Self::Clocks => plain("8,cores=8").with(Model::Clocks),
+            Self::Siblings => {
+                let qemu = "-cpu Nehalem";
+                Machine { qemu, ..Machine::lockstep("8,cores=4,threads=2") }.with(Model::Siblings)
+            }
             Self::Counted => Machine::COUNTED,
             Self::Real => Machine::TWO_CPUS,
             Self::Lockstep => Machine::lockstep("8,cores=8"),
@@ -101,6 +135,53 @@ pub struct Summary {
 }
 
 impl Results {
+    /// With no samples yet. Without a kernel, they are to come from this machine itself.
+    pub fn on(kernel: Option<&Kernel>) -> Result<Self> {
+        let (release, platform) = match kernel {
+            Some(kernel) if host::kvm_works() => (kernel.release.clone(), "KVM"),
+            Some(kernel) => (kernel.release.clone(), "emulation"),
+            None => (std::fs::read_to_string("/proc/sys/kernel/osrelease")?, "bare metal"),
+        };
+        let cpus = CpuInfo::current()?;
+        let model = cpus.model_name(0).unwrap_or("unknown CPU");
+        Ok(Self {
+            version: VERSION,
+            kernel: release.trim().into(),
+            platform: platform.into(),
+            host_cpu: format!("{} × {model}", task::cpus().len()),
+            hz: kernel.map_or_else(host::own_hz, Kernel::hz),
+            versions: BTreeMap::new(),
+            samples: Vec::new(),
+            heap: Vec::new(),
+            others: Vec::new(),
+        })
+    }
+
+    /// Takes over from `earlier` whatever was not measured again on the same kernel.
+    pub fn keep(&mut self, earlier: Self) -> Result<()> {
+        ensure!(
+            earlier.kernel == self.kernel,
+            "the results to keep are of Linux {}, and these of {}; measure all of them again",
+            earlier.kernel,
+            self.kernel
+        );
+        let key =
+            |sample: &Sample| (sample.mode, sample.workload.clone(), sample.scheduler.clone());
+        let measured: BTreeSet<_> = self.samples.iter().map(key).collect();
+        self.samples.extend(earlier.samples.into_iter().filter(|s| !measured.contains(&key(s))));
+        self.versions = earlier.versions.into_iter().chain(self.versions.clone()).collect();
+        if self.heap.is_empty() {
+            self.heap = earlier.heap;
+        }
+        for other in earlier.others {
+            match self.others.iter_mut().find(|own| own.kernel == other.kernel) {
+                Some(own) => own.keep(other)?,
+                None => self.others.push(other),
+            }
+        }
+        Ok(())
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         let read = || -> Result<Self> {
             let json: serde_json::Value = serde_json::from_slice(&std::fs::read(path)?)?;

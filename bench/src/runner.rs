@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -16,12 +16,14 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use crate::cache::Cache;
-use crate::contenders::Contender;
-use crate::guest::{self, Image, Kernel, StaleBreakpoint};
-use crate::measure::Turn;
+use crate::contenders::{BASE, Contender};
+use crate::guest::{Image, Kernel, StaleBreakpoint};
+use crate::machine::Machine;
+use crate::measure::{self, Turn};
+use crate::profile::{self, Blocks, Profile, Symbols};
 use crate::results::{Mode, Outcome, Sample};
 use crate::workloads::{programs, tools};
-use crate::{cgroup, scheduler};
+use crate::{cgroup, host, scheduler};
 
 /// How much more work the outside tools are given on real hardware than under emulation.
 const HARDWARE_SCALE: &str = "20";
@@ -43,22 +45,38 @@ fn has_programs(turn: &Turn) -> bool {
     programs::WORKLOADS.iter().any(|(name, _)| turn.workloads.iter().any(|own| own == name))
 }
 
-fn find_or_build(contender: &Contender, program: &str) -> Result<PathBuf> {
+fn find_or_build(contender: &Contender, program: &str, base: Option<&Path>) -> Result<PathBuf> {
+    if contender.name == BASE {
+        return Ok(base.context("the scheduler `base` is the one that --against names")?.into());
+    }
     if !contender.is_ours() {
-        return guest::script("peers.sh", &[program, contender.version]);
+        return host::script("peers.sh", &[program, contender.version]);
     }
     let path = std::env::current_exe()?.with_file_name(program);
     ensure!(path.exists(), "{program} is not built; use `make bench`");
     Ok(path)
 }
 
+/// Adds what the cache model has counted, for each switch.
+fn add_costs(sample: &mut Sample, blocks: Result<Blocks>) {
+    match (&mut sample.outcome, blocks) {
+        (Outcome::Figures(figures), Ok(blocks)) => {
+            let switches = figures.get("modelled_switches").map_or(1.0, |count| count.max(1.0));
+            figures.insert("path".into(), blocks.in_bpf()[0] / switches);
+            figures.insert("lines".into(), blocks.total(|_| true)[1] / switches);
+        }
+        (outcome, Err(error)) => *outcome = Outcome::Failed(format!("{error:#}")),
+        _ => {}
+    }
+}
+
 impl Runner {
     /// Takes what it can from the cache, and builds what the rest needs.
-    pub fn new(kernel: Option<Kernel>, mut turns: Vec<Turn>) -> Result<Self> {
+    pub fn new(kernel: Option<Kernel>, mut turns: Vec<Turn>, base: Option<&Path>) -> Result<Self> {
         let guests = kernel.map(|kernel| Cache::open(&kernel).map(|cache| (kernel, cache)));
         let guests = guests.transpose()?;
         let wanted = turns.iter().any(has_programs);
-        let programs = wanted.then(|| guest::script("programs.sh", &[])).transpose()?;
+        let programs = wanted.then(|| host::script("programs.sh", &[])).transpose()?;
         let tools = programs.as_ref().map(|path| std::fs::read_to_string(path.join("versions")));
         let tools = tools.transpose()?.unwrap_or_default();
         let mut versions: Vec<_> = tools.lines().filter_map(|line| line.split_once(' ')).collect();
@@ -69,7 +87,8 @@ impl Runner {
                 turn.tools.clone_from(&tools);
             }
             for workload in std::mem::take(&mut turn.workloads) {
-                match guests.as_ref().and_then(|(_, cache)| cache.get(turn, &workload)) {
+                let cache = guests.as_ref().filter(|_| !turn.profiled);
+                match cache.and_then(|(_, cache)| cache.get(turn, &workload)) {
                     Some(sample) => samples.push(sample),
                     None => turn.workloads.push(workload),
                 }
@@ -78,7 +97,7 @@ impl Runner {
             if let Some(program) = contender.program() {
                 versions.extend((!contender.is_ours()).then_some((program, contender.version)));
                 if !turn.workloads.is_empty() && !schedulers.contains_key(program) {
-                    schedulers.insert(program, find_or_build(contender, program)?);
+                    schedulers.insert(program, find_or_build(contender, program, base)?);
                 }
             }
         }
@@ -102,8 +121,41 @@ impl Runner {
         let boots = self.turns.chunk_by(|a, b| (a.mode, a.round) == (b.mode, b.round));
         let (real, counted): (Vec<_>, Vec<_>) =
             boots.partition(|turns| turns[0].mode == Mode::Real);
-        guest::side_by_side(&counted, |turns| self.round(turns))?;
+        host::side_by_side(&counted, |turns| self.round(turns))?;
         real.into_iter().try_for_each(|turns| self.round(turns))
+    }
+
+    /// Runs turns of one workload under the cache model. Returns what an operation is, and each
+    /// scheduler's profile for one.
+    pub fn profile(&self) -> Result<(&'static str, Vec<(String, Profile)>)> {
+        let (kernel, _) = self.guests.as_ref().context("a profile needs a guest")?;
+        let machine = self.turns[0].mode.machine();
+        ensure!(machine.counted, "a profile needs counted time; give -m another mode");
+        let machine = Machine { profiled: true, ..machine };
+        let (image, command) = self.prepare(&self.turns)?;
+        let (mut symbols, mut taken) = (Symbols::default(), Vec::new());
+        machine.run(kernel, &image, &command, TIME_PER_SAMPLE * 60, |line| {
+            if let Some(symbol) = line.strip_prefix(profile::SYMBOL) {
+                symbols.learn(symbol);
+            } else if let Ok(sample) = serde_json::from_str::<Sample>(line) {
+                let functions = Blocks::take(&image.profile()).map(|b| b.by_function(&symbols));
+                taken.push((sample, functions));
+            }
+        })?;
+        let (mut unit, mut profiles) = ("", Vec::new());
+        for (Sample { scheduler, outcome, .. }, functions) in taken {
+            let Outcome::Figures(figures) = outcome else {
+                anyhow::bail!("the workload did not run under {scheduler}: {outcome:?}");
+            };
+            let counts = [("modelled_operations", "operation"), ("modelled_switches", "switch")];
+            let count = |(name, unit)| Some((*figures.get(name).filter(|n| **n > 0.0)?, unit));
+            let (count, own_unit) =
+                counts.into_iter().find_map(count).context("the workload measured no span")?;
+            let each = functions?.into_iter().map(|(name, cost)| (name, cost.map(|n| n / count)));
+            profiles.push((scheduler, each.collect()));
+            unit = own_unit;
+        }
+        Ok((unit, profiles))
     }
 
     pub fn into_samples(self) -> Vec<Sample> {
@@ -147,7 +199,10 @@ impl Runner {
             let count: usize = left.iter().map(|turn| turn.workloads.len()).sum();
             let timeout = TIME_PER_SAMPLE * (count as u32 + 5);
             let ended = machine.run(kernel, &image, &command, timeout, |line| {
-                if let Ok(sample) = serde_json::from_str(line) {
+                if let Ok(mut sample) = serde_json::from_str(line) {
+                    if machine.has_caches() {
+                        add_costs(&mut sample, Blocks::take(&image.profile()));
+                    }
                     finish(&mut left, sample);
                 }
             });
@@ -168,13 +223,20 @@ impl Runner {
             image.add_tree(directory, "/programs".as_ref())?;
         }
         let mut command = format!("export {}=/programs", programs::DIRECTORY);
-        for turn in turns {
+        for (index, turn) in turns.iter().enumerate() {
+            if turn.profiled {
+                let kind = if index == 0 { "all" } else { "bpf" };
+                command += &format!(" && export {}={kind}", measure::SYMBOLS);
+            }
             if let Some(program) = Contender::named(&turn.scheduler).and_then(Contender::program) {
-                image.add(&self.schedulers[program])?;
+                image.add_at(
+                    &self.schedulers[program],
+                    &Path::new("/usr/local/bin").join(program),
+                )?;
             }
             tools::install(&image, &turn.workloads)?;
             let scale =
-                if turn.mode == Mode::Real && guest::kvm_works() { HARDWARE_SCALE } else { "1" };
+                if turn.mode == Mode::Real && host::kvm_works() { HARDWARE_SCALE } else { "1" };
             let turn = serde_json::to_string(turn)?;
             command += &format!(" && SCX_NOW_BENCH_SCALE={scale} scx_now_bench --measure '{turn}'");
         }

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -18,6 +18,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::time::{ClockId, ClockNanosleepFlags, clock_getcpuclockid, clock_nanosleep};
 use nix::unistd::{ForkResult, Pid, fork};
+use procfs::{CurrentSI, KernelStats};
 
 pub const fn us(count: u64) -> Duration {
     Duration::from_micros(count)
@@ -43,7 +44,7 @@ pub fn cpus() -> Vec<usize> {
     (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()
 }
 
-/// Set, by the kernel's command line, in a guest whose emulator has `scripts/lockstep.patch`.
+/// Set, by the kernel's command line, in a guest whose emulator has `scripts/lockstep/lockstep.patch`.
 pub const LOCKSTEP: &str = "SCX_NOW_LOCKSTEP";
 
 static IN_LOCKSTEP: LazyLock<bool> = LazyLock::new(|| std::env::var_os(LOCKSTEP).is_some());
@@ -87,6 +88,22 @@ pub fn work(span: Duration) {
 /// Makes this process real-time, so that it keeps time under any scheduler. Its children are not.
 pub fn take_control() -> Result<()> {
     THIS.set_policy(Policy::Fifo(90))
+}
+
+/// Whether the tasks whose latency is measured ask for the shortest slice, as a user could have them.
+pub static SHORT_SLICE: AtomicBool = AtomicBool::new(false);
+
+/// Threads and children inherit it.
+pub fn ask_for_short_slice() -> Result<()> {
+    match SHORT_SLICE.load(Ordering::Relaxed) {
+        true => THIS.set_policy(Policy::Slice(us(100))),
+        false => Ok(()),
+    }
+}
+
+/// Context switches since boot, on all CPUs.
+pub fn switches() -> Result<f64> {
+    Ok(KernelStats::current()?.ctxt as f64)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,12 +164,8 @@ impl Process {
         Ok(clock_getcpuclockid(self.0)?.now()?.into())
     }
 
-    /// A field of `/proc/PID/status`.
-    pub fn status(&self, field: &str) -> Result<String> {
-        let status = std::fs::read(format!("/proc/{}/status", self.0))?;
-        let status = String::from_utf8_lossy(&status);
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        Ok(value.unwrap_or_default().trim().into())
+    pub fn files(&self) -> Result<procfs::process::Process> {
+        Ok(procfs::process::Process::new(self.0.as_raw())?)
     }
 }
 
@@ -247,6 +260,10 @@ impl Crowd {
         Self::of(count, |_| Task::hog())
     }
 
+    pub fn hogs_with(count: usize, policy: Policy) -> Result<Self> {
+        Self::of(count, |_| Task::hog()?.with(policy))
+    }
+
     pub fn join(mut self) -> Result<()> {
         self.0.drain(..).try_for_each(Task::join)
     }
@@ -294,6 +311,9 @@ pub struct Board {
 unsafe impl Sync for Board {}
 
 impl Board {
+    /// The cells in a cache line.
+    pub const LINE: usize = 8;
+
     pub fn new(len: usize) -> Result<Self> {
         let bytes = NonZeroUsize::new(len * size_of::<u64>()).ok_or(Errno::EINVAL)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
@@ -309,6 +329,10 @@ impl Board {
 
     pub fn get(&self, cell: usize) -> u64 {
         self.cells()[cell].load(Ordering::SeqCst)
+    }
+
+    pub fn sum(&self) -> u64 {
+        self.cells().iter().map(|cell| cell.load(Ordering::SeqCst)).sum()
     }
 
     pub fn set(&self, cell: usize, value: u64) {

@@ -12,7 +12,7 @@ use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, u
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
-use crate::harness::{Test, counting, expect, expect_near, n, totals};
+use crate::harness::{Test, expect, expect_near, n, totals};
 use crate::latency::timer_median;
 use crate::test;
 
@@ -25,9 +25,8 @@ pub const TESTS: &[Test] = &[
     test!(Eight, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
     test!(Eight, a_lone_task_has_all_of_its_groups_share).on(1),
     test!(Eight, a_light_task_is_quick_in_any_group),
-    test!(Eight, groups_too_deep_fall_back_on_their_ancestor),
     test!(Eight, a_few_hogs_get_as_much_as_many).and_eevdf(),
-    test!(Eight, weight_300_gets_three_times_100).and_eevdf(),
+    test!(Eight, weight_300_gets_three_times_100).and_eevdf().and_rt(),
     test!(Parallel, five_thousand_cgroups_come_and_go).long(),
     test!(TwoCaches, weight_300_gets_three_times_100),
 ];
@@ -164,21 +163,12 @@ fn a_light_task_is_quick_in_any_group() -> Result<()> {
 }
 
 /// A line of cgroups below `top`. The deepest comes last.
-fn nest(top: &Cgroup, depth: usize) -> Result<Vec<Cgroup>> {
+pub fn nest(top: &Cgroup, depth: usize) -> Result<Vec<Cgroup>> {
     let mut line = vec![top.child("deep")?];
     while line.len() < depth {
         line.push(line[line.len() - 1].child("d")?);
     }
     Ok(line)
-}
-
-fn groups_too_deep_fall_back_on_their_ancestor() -> Result<()> {
-    let top = Cgroup::top()?;
-    let (line, stats) = counting(|| nest(&top, 35))?;
-    expect("untracked", stats.cgroups_untracked as f64, 4.0..=4.0)?;
-    let plain = top.child("plain")?;
-    let [deep, plain] = settled([&line[34].hogs(4 * n())?, &plain.hogs(n())?])?;
-    expect_near("ratio", deep / plain, 1.0, 0.1)
 }
 
 fn five_thousand_cgroups_come_and_go() -> Result<()> {

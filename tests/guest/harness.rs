@@ -16,8 +16,10 @@ use scx_now_bench::workloads::tools::shell;
 /// The machines that tests run on. `host.rs` has their hardware.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
-    /// One CPU, at 8 ns an instruction. This and the next five are in lockstep.
+    /// One CPU, at 8 ns an instruction. All before `Parallel` are in lockstep.
     Counted,
+    /// Two such CPUs.
+    Slow,
     /// Eight CPUs at 1 ns an instruction, as are the next three.
     Eight,
     /// Four CPUs to each of two caches, and `preempt=full`.
@@ -27,6 +29,10 @@ pub enum Shape {
     /// Two nodes of two cores of two threads, and a node with no CPUs.
     Numa,
     Isolated,
+    /// These three are the benchmark's machines of the same names.
+    Caches,
+    Clocks,
+    Siblings,
     /// Two CPUs that really run at the same time, by the host's clock.
     Parallel,
     /// The same with 128 CPUs of which four are online, and no cgroup CPU controller.
@@ -53,6 +59,8 @@ pub struct Test {
     /// Also run it under EEVDF, as a check on the test.
     pub control: bool,
     pub when: When,
+    /// Also run it on PREEMPT_RT, where slices end only at a tick.
+    pub on_rt: bool,
     /// How many of the machine's CPUs it is confined to.
     pub cpus: usize,
 }
@@ -68,6 +76,10 @@ impl Test {
 
     pub const fn and_eevdf(self) -> Self {
         Self { control: true, ..self }
+    }
+
+    pub const fn and_rt(self) -> Self {
+        Self { on_rt: true, ..self }
     }
 
     pub const fn on(self, cpus: usize) -> Self {
@@ -92,6 +104,7 @@ macro_rules! test {
             run: $function,
             options: Some(""),
             control: false,
+            on_rt: false,
             when: $crate::harness::When::Always,
             cpus: usize::MAX,
         }

@@ -9,26 +9,29 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
-use scx_now_bench::guest::{Image, Kernel, Machine, StaleBreakpoint, script, side_by_side, which};
+use scx_now_bench::guest::{Image, Kernel, StaleBreakpoint};
+use scx_now_bench::host::{script, side_by_side, which};
+use scx_now_bench::machine::{Machine, PLAIN_COPIES};
+use scx_now_bench::results::Mode;
 
 use crate::harness::{Shape, Test, When};
 
 pub const GUEST_MARK: &str = "scx_now.guest_tests";
 
-const SHAPES: [Shape; 8] = [
+const SHAPES: [Shape; 12] = [
     Shape::Eight,
     Shape::Counted,
     Shape::Tickless,
     Shape::TwoCaches,
     Shape::Numa,
+    Shape::Slow,
+    Shape::Caches,
+    Shape::Clocks,
+    Shape::Siblings,
     Shape::Isolated,
     Shape::Parallel,
     Shape::Sparse,
 ];
-
-/// Told that `rep movsb` is fast, a guest uses it, and in counted time QEMU then leaves its
-/// translated code for each byte. Without that a scheduler loads in half the host's time.
-const PLAIN_COPIES: &str = "-cpu max,-la57,-erms,-fsrm,-fsrs,-fzrm,-fsrc";
 
 const NUMA: &str = "-cpu Nehalem \
     -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0-3 \
@@ -47,6 +50,10 @@ fn machine(shape: Shape) -> Machine {
         Shape::Numa => {
             Machine { qemu: NUMA, ..lockstep("8,sockets=2,cores=2,threads=2", "mitigations=off") }
         }
+        Shape::Slow => Machine { shift: 3, ..lockstep("2,cores=2", "") },
+        Shape::Caches => Mode::Caches.machine(),
+        Shape::Clocks => Mode::Clocks.machine(),
+        Shape::Siblings => Mode::Siblings.machine(),
         Shape::Isolated => lockstep("2", "isolcpus=1"),
         Shape::Parallel => parallel("2", "", ""),
         Shape::Sparse => parallel("128", "", "maxcpus=4 cgroup_disable=cpu"),
@@ -112,6 +119,12 @@ impl Boot {
 
     /// Runs the tests from number `next` on. The report on the last of all is kept back.
     fn run_from(&self, next: &mut usize, last: &mut Option<Report>) -> Result<()> {
+        if self.shape == Shape::Clocks && !self.kernel.has_clocks() {
+            let skip = || (String::new(), Ok(Completion::ignored_with("it has no acpi-cpufreq")));
+            self.reports[1..].iter().zip(&self.reports).for_each(|(_, to)| _ = to.send(skip()));
+            (*next, *last) = (self.names.len(), Some(skip()));
+            return Ok(());
+        }
         let base = machine(self.shape);
         let machine = Machine { cmdline: format!("{} {GUEST_MARK}", base.cmdline).leak(), ..base };
         let command = format!("{} tests {} 2>&1", self.settings, self.names[*next..].join(" "));
@@ -160,7 +173,13 @@ impl Boot {
 }
 
 /// In an order that attaches each set of options once.
-fn choose(tests: &[Test], shape: Shape, filters: &[String], first_kernel: bool) -> Vec<String> {
+fn choose(
+    tests: &[Test],
+    shape: Shape,
+    filters: &[String],
+    kernel: &Kernel,
+    first_kernel: bool,
+) -> Vec<String> {
     let long = var("LONG").is_ok_and(|value| value == "1");
     let name = |test: &Test| format!("{shape:?}:{}", test.name);
     let wanted = |test: &&Test| {
@@ -171,6 +190,7 @@ fn choose(tests: &[Test], shape: Shape, filters: &[String], first_kernel: bool) 
         };
         test.shape == shape
             && due
+            && (test.on_rt || !kernel.release.contains("-rt"))
             && (filters.is_empty() || filters.iter().any(|part| name(test).contains(part)))
     };
     let mut chosen: Vec<&Test> = tests.iter().filter(wanted).collect();
@@ -204,7 +224,7 @@ fn boots(tests: &[Test], filters: &[String]) -> Result<Vec<Boot>> {
     let mut boots = Vec::new();
     for shape in SHAPES {
         for (index, kernel) in kernels.iter().enumerate() {
-            let names = choose(tests, shape, filters, index == 0);
+            let names = choose(tests, shape, filters, kernel, index == 0);
             let seconds = names.len() as u64 * if var("LONG").is_ok() { 180 } else { 40 };
             boots.extend(
                 (!names.is_empty()).then(|| boot(kernel, shape, names, String::new(), seconds)),

@@ -8,9 +8,10 @@ use std::thread::sleep;
 use anyhow::Result;
 use scx_now::kernel::Features;
 use scx_now_bench::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, us, usage, work};
-use scx_now_bench::workloads::latency::{self, Line, Periodic};
+use scx_now_bench::workloads::latency::{self, Periodic};
+use scx_now_bench::workloads::messages::{Line, chatter};
 use scx_now_bench::workloads::shares::SPAN;
-use scx_now_bench::workloads::{WARM_UP, throughput};
+use scx_now_bench::workloads::{WARM_UP, desktop, throughput};
 
 use crate::harness::{Test, counting, expect, expect_near, n, start};
 use crate::test;
@@ -18,6 +19,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, a_timer_is_as_quick_as_under_eevdf).unattached(),
     test!(Eight, without_preemption_a_timer_waits_for_the_slice).with("--preempt off").on(4).once(),
+    test!(Eight, audio_is_far_quicker_than_under_eevdf).unattached().and_rt(),
     test!(Counted, an_interrupt_is_told_from_a_conversation),
     test!(Counted, urgency_follows_a_request_through_processes),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
@@ -43,6 +45,12 @@ fn a_timer_is_as_quick_as_under_eevdf() -> Result<()> {
     expect("µs more", timer_median(&cpus())? - eevdf, ..5.0)
 }
 
+fn audio_is_far_quicker_than_under_eevdf() -> Result<()> {
+    let eevdf = desktop::audio()?["p99"];
+    let _scheduler = start("")?;
+    expect("p99 over EEVDF's", desktop::audio()?["p99"] / eevdf, ..0.3)
+}
+
 fn without_preemption_a_timer_waits_for_the_slice() -> Result<()> {
     let _hogs = Crowd::of(n(), |cpu| Task::hog()?.on(&[cpu]))?;
     expect("median", timer_median(&[0])?, 15_000.0..30_000.0)
@@ -57,7 +65,7 @@ fn an_interrupt_is_told_from_a_conversation() -> Result<()> {
 }
 
 fn urgency_follows_a_request_through_processes() -> Result<()> {
-    let _noise = throughput::chatter(u64::MAX)?;
+    let _noise = chatter(u64::MAX)?;
     let line = Line::new()?;
     let _server = line.serve(|| Ok(()))?;
     expect("p50", Periodic::start(ms(20), || line.call())?.measure(50)?["p50"], ..1000.0)

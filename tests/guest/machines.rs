@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::thread::sleep;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, usage, usage_of_each};
+use scx_now_bench::task::{
+    Crowd, Policy, THIS, Task, ms, now, sleep_until, switches, usage, usage_of_each,
+};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
-use scx_now_bench::workloads::{WARM_UP, interrupts, switches};
+use scx_now_bench::workloads::{WARM_UP, interrupts};
 
 use crate::harness::{Test, counting, expect, expect_near, start, totals};
 use crate::latency::timer_median;
@@ -47,8 +49,7 @@ fn outwait_fair_server() {
 }
 
 pub fn cpu_of(task: &Task) -> Result<usize> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", task.0))?;
-    Ok(stat.split(' ').nth(38).unwrap_or_default().parse()?)
+    Ok(task.files()?.stat()?.processor.context("no CPU")? as usize)
 }
 
 fn speed_requests_are_counted() -> Result<()> {

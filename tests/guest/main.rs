@@ -10,10 +10,12 @@ mod compare;
 mod cores;
 #[path = "../fixtures/mod.rs"]
 mod fixtures;
+mod hardware;
 mod harness;
 mod host;
 mod kcore;
 mod latency;
+mod limits;
 mod loader;
 mod locks;
 mod machines;
@@ -27,6 +29,7 @@ mod quotas;
 mod realtime;
 mod services;
 mod soak;
+mod stalls;
 mod weights;
 
 use std::process::ExitCode;
@@ -41,6 +44,9 @@ fn all_tests() -> Vec<harness::Test> {
         placement::TESTS,
         locks::TESTS,
         quotas::TESTS,
+        limits::TESTS,
+        stalls::TESTS,
+        hardware::TESTS,
         realtime::TESTS,
         pressure::TESTS,
         machines::TESTS,

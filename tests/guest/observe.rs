@@ -51,7 +51,7 @@ fn the_histogram_agrees_with_cyclictest() -> Result<()> {
 }
 
 pub fn resident_mb(process: Process) -> Result<f64> {
-    Ok(process.status("VmRSS")?.trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+    Ok(process.files()?.status()?.vmrss.context("no resident size")? as f64 / 1024.0)
 }
 
 fn the_loader_is_small_and_quiet() -> Result<()> {

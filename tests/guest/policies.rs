@@ -5,19 +5,20 @@ use std::slice::from_ref;
 use std::thread::sleep;
 
 use anyhow::Result;
+use nix::errno::Errno;
 use nix::sched::sched_yield;
 use scx_now_bench::cgroup::Cgroup;
-use scx_now_bench::task::{self, Board, Crowd, Policy, THIS, Task, ms, us, usage, work};
+use scx_now_bench::task::{self, Board, Crowd, Policy, THIS, Task, ms, switches, us, usage, work};
+use scx_now_bench::workloads::WARM_UP;
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{self, SPAN, duel, settled};
-use scx_now_bench::workloads::{WARM_UP, switches};
 
 use crate::harness::{Test, expect, expect_near, n, under_scx_now};
 use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, nice_0_gets_three_times_nice_5).and_eevdf(),
+    test!(Eight, nice_0_gets_three_times_nice_5).and_eevdf().and_rt(),
     test!(Eight, nice_holds_at_both_ends_of_the_table).and_eevdf(),
     test!(Eight, a_change_of_nice_takes_effect_live).and_eevdf(),
     test!(Eight, sched_idle_gets_next_to_nothing).and_eevdf(),
@@ -25,13 +26,14 @@ pub const TESTS: &[Test] = &[
     test!(Eight, sched_batch_gets_its_share_and_never_preempts).on(4).and_eevdf(),
     test!(Eight, a_short_slice_buys_turns_but_no_share).and_eevdf(),
     test!(Eight, a_short_slice_has_the_earlier_deadline).on(1).and_eevdf(),
+    test!(Eight, a_slice_that_is_only_written_back_is_no_request).on(1).with("-s 20000"),
     test!(Counted, yielding_hands_over_at_once).and_eevdf(),
     test!(Eight, a_yield_loop_gets_its_share).on(1).and_eevdf(),
     test!(Eight, napping_earns_nothing).and_eevdf(),
     test!(Eight, forking_earns_nothing).on(1).and_eevdf(),
     test!(Eight, a_run_of_short_children_earns_nothing).on(1).and_eevdf(),
     test!(Eight, hopping_between_cpus_earns_nothing).on(4).and_eevdf(),
-    test!(Eight, hogs_share_the_cpus_evenly).and_eevdf(),
+    test!(Eight, hogs_share_the_cpus_evenly).and_eevdf().and_rt(),
     test!(Eight, nice_holds_across_cpus).and_eevdf(),
     test!(Eight, nice_holds_on_one_cpu_while_the_other_races_ahead).and_eevdf(),
     test!(Eight, a_cpu_with_only_idle_work_counts_as_idle).on(4).and_eevdf(),
@@ -122,6 +124,26 @@ fn a_short_slice_has_the_earlier_deadline() -> Result<()> {
     expect("wins of 5", wins, 4.0..)
 }
 
+/// As a program does that wants to change only its nice value.
+fn a_slice_that_is_only_written_back_is_no_request() -> Result<()> {
+    let hogs = Crowd::hogs(2)?;
+    let count = || -> Result<f64> {
+        let before = switches()?;
+        settled([&hogs])?;
+        Ok(switches()? - before)
+    };
+    let untouched = count()?;
+    for hog in hogs.iter() {
+        let (pid, mut attributes) = (hog.0.as_raw(), [0u32; 12]);
+        // SAFETY: both calls are given a `sched_attr` of its first size, 48 bytes.
+        unsafe {
+            Errno::result(libc::syscall(libc::SYS_sched_getattr, pid, &mut attributes, 48, 0))?;
+            Errno::result(libc::syscall(libc::SYS_sched_setattr, pid, &attributes, 0))?;
+        }
+    }
+    expect("more switches", count()? / untouched, ..1.5)
+}
+
 fn yielding_hands_over_at_once() -> Result<()> {
     let token = Board::new(1)?;
     let _players = Crowd::of(2, |me| {
@@ -180,8 +202,8 @@ fn a_run_of_short_children_earns_nothing() -> Result<()> {
     let pair = [Task::repeat(|| drop(Task::spawn(child).map(Task::join)))?, Task::hog()?];
     // User and system time, of the task and of the children that it has waited for.
     let ticks = |task: &Task| -> Result<f64> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", task.0))?;
-        stat.split(' ').skip(13).take(4).map(|field| Ok(field.parse::<f64>()?)).sum()
+        let stat = task.files()?.stat()?;
+        Ok((stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64)
     };
     sleep(3 * SPAN);
     expect("gain", ticks(&pair[0])? / ticks(&pair[1])?, 0.7..=1.1)

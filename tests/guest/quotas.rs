@@ -12,8 +12,8 @@ use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
 use scx_now_bench::task::{Crowd, Task, ms, now, usage, work};
+use scx_now_bench::workloads::messages::chatter;
 use scx_now_bench::workloads::shares::{self, settled};
-use scx_now_bench::workloads::throughput::chatter;
 
 use crate::harness::{Test, counting, expect, expect_near, n, under_scx_now};
 use crate::test;
@@ -22,12 +22,12 @@ pub const TESTS: &[Test] = &[
     test!(Eight, quotas_nest).and_eevdf(),
     test!(Counted, a_quota_holds_for_many_light_tasks).and_eevdf(),
     test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
-    test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf(),
+    test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf().and_rt(),
     test!(TwoCaches, a_task_that_is_throttled_in_the_kernel_can_change_cpu),
     test!(TwoCaches, throttled_tasks_do_not_hold_up_rcu),
-    test!(Eight, the_smallest_quota_does_not_trip_the_watchdog),
-    test!(Eight, a_quota_holds_across_cpus).and_eevdf(),
-    test!(Eight, a_quota_above_one_cpu_holds).and_eevdf(),
+    test!(Eight, the_smallest_quota_does_not_trip_the_watchdog).and_rt(),
+    test!(Eight, a_quota_holds_across_cpus).and_eevdf().and_rt(),
+    test!(Eight, a_quota_above_one_cpu_holds).and_eevdf().and_rt(),
     test!(Tickless, a_quota_above_one_cpu_holds).on(2),
 ];
 
@@ -94,7 +94,8 @@ fn a_throttled_task_can_be_killed_stopped_frozen_and_moved() -> Result<()> {
         let group = top.child(step)?.with("cpu.max", "1000 1000000")?;
         let hog = &group.hogs(1)?[0];
         sleep(ms(200));
-        let in_state = |state| hog.status("State").is_ok_and(|text| text.starts_with(state));
+        let in_state =
+            |state| hog.files().is_ok_and(|hog| hog.stat().is_ok_and(|s| s.state == state));
         let runs = || usage(ms(20), [std::slice::from_ref(hog)]).is_ok_and(|[part]| part > 0.5);
         let frozen = || {
             read_to_string(group.path.join("cgroup.events"))

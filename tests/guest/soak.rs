@@ -12,8 +12,8 @@ use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler};
 use scx_now_bench::task::{Crowd, Policy, THIS, Task, cpus, ms, now, work};
 use scx_now_bench::workloads::latency::Periodic;
+use scx_now_bench::workloads::messages::chatter;
 use scx_now_bench::workloads::shares::napper;
-use scx_now_bench::workloads::throughput::chatter;
 use scx_now_bench::workloads::tools::shell;
 
 use crate::harness::{OutOfRange, Test, check_kernel_log, expect, start, totals, under_scx_now};

@@ -8,17 +8,17 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::number;
 use super::rows::{ROWS, Row};
+use super::{number, standing};
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
-use crate::results::Mode::{self, Counted, Lockstep, Programs, Real};
+use crate::results::Mode::{self, Lockstep, Programs, Real};
 use crate::results::{Results, Summary};
 
 const PANEL_WIDTH: u32 = 330;
 const BAR_PITCH: usize = 20;
 const PANELS_ACROSS: usize = 3;
-const OURS: RGBColor = RGBColor(0x0b, 0x7a, 0x75);
-const THEIRS: RGBColor = RGBColor(0xb0, 0xb6, 0xbd);
+pub(super) const OURS: RGBColor = RGBColor(0x0b, 0x7a, 0x75);
+pub(super) const THEIRS: RGBColor = RGBColor(0xb0, 0xb6, 0xbd);
 /// Where the bars start, and the longest.
 const BARS: (i32, f64) = (100, 160.0);
 
@@ -32,16 +32,7 @@ struct Chart {
 
 /// Of two with one name, the first that has figures is drawn.
 #[rustfmt::skip]
-const CHARTS: [Chart; 6] = [
-    Chart {
-        name: "headline",
-        title: "Eight emulated CPUs at 1 ns an instruction. Shorter is better, but for barrier and pairs",
-        mode: Lockstep,
-        rows: &[
-            ("game", "p99"), ("audio", "p99"), ("launch", "p99"), ("server", "p99"), ("server-hogs", "p99"),
-            ("server-cgroups", "p99"), ("barrier", "percent"), ("pairs", "rate"), ("messaging", "ms"),
-        ],
-    },
+const CHARTS: [Chart; 4] = [
     Chart {
         name: "programs",
         title: "Real programs beside hogs, on four emulated CPUs. Shorter is better",
@@ -52,12 +43,6 @@ const CHARTS: [Chart; 6] = [
         ],
     },
     Chart { name: "shares", title: "Shares, with each target in brackets", mode: Lockstep, rows: SHARES },
-    Chart {
-        name: "headline",
-        title: "Latency under load, and what it costs. Counted time under emulation; shorter is better",
-        mode: Counted,
-        rows: &[("loaded", "p99"), ("frame", "p99"), ("chain", "p99"), ("noisy", "p99"), ("pipe", "us"), ("messaging", "ms")],
-    },
     Chart {
         name: "real-time",
         title: "Real time; shorter is better",
@@ -71,7 +56,7 @@ const CHARTS: [Chart; 6] = [
 const SHARES: &[(&str, &str)] =
     &[("nice", "ratio"), ("idle", "percent"), ("weight", "ratio"), ("quota", "cpus"), ("nappers", "percent"), ("starve", "seconds")];
 
-fn font(size: u32, align: HPos) -> TextStyle<'static> {
+pub(super) fn font(size: u32, align: HPos) -> TextStyle<'static> {
     TextStyle::from(("sans-serif", size)).pos(Pos::new(align, VPos::Center))
 }
 
@@ -115,6 +100,9 @@ fn draw_panel(
 /// Draws each chart that has figures, and returns their names.
 pub fn draw_all(results: &Results, directory: &Path) -> Result<Vec<&'static str>> {
     let mut drawn = Vec::new();
+    if standing::draw(results, &directory.join("headline.svg"))? {
+        drawn.push("headline");
+    }
     for chart in &CHARTS {
         let wanted =
             |row: &&Row| row.mode == chart.mode && chart.rows.contains(&(row.workload, row.figure));

@@ -3,6 +3,7 @@
 
 mod charts;
 pub mod rows;
+pub mod standing;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -18,7 +19,7 @@ use rows::{ROWS, Verdict};
 const BEGIN: &str = "<!-- The rest is written by `make bench-docs`. -->\n";
 
 /// Three significant digits, or all of a whole number.
-fn number(value: f64) -> String {
+pub(crate) fn number(value: f64) -> String {
     match value.abs() {
         99.95.. => format!("{value:.0}"),
         9.995.. => format!("{value:.1}"),
@@ -27,7 +28,7 @@ fn number(value: f64) -> String {
     }
 }
 
-fn cell(summary: Result<Summary, &str>) -> String {
+pub(crate) fn cell(summary: Result<Summary, &str>) -> String {
     match summary {
         Ok(Summary { median, spread, .. }) if spread >= 0.005 => {
             format!("{} ±{:.0}%", number(median), spread * 100.0)
@@ -38,7 +39,7 @@ fn cell(summary: Result<Summary, &str>) -> String {
 }
 
 /// A titled table, or nothing if no row has a figure.
-fn section(title: &str, heading: Vec<&str>, mut rows: Vec<Vec<String>>) -> String {
+pub(crate) fn section(title: &str, heading: Vec<&str>, mut rows: Vec<Vec<String>>) -> String {
     rows.retain(|row| row[1..].iter().any(|cell| !cell.is_empty()));
     if rows.is_empty() {
         return String::new();
@@ -132,6 +133,7 @@ fn lazy_study(results: &Results) -> String {
         (one, "pinned", "mean", "pinned mean, µs"),
         (one, "pinned", "p50", "p50"),
         (one, "pinned", "p99", "p99"),
+        (one, "syscalls", "p99", "syscalls p99, µs"),
         (several, "hogs", "switches", "hogs, switches/s"),
         (several, "remote", "p50", "remote p50, µs"),
         (several, "remote", "interrupts", "remote, interrupts a wake-up"),
@@ -195,14 +197,25 @@ fn preamble(results: &Results) -> String {
 }
 
 pub fn tables(results: &Results) -> String {
-    let elsewhere =
-        |other| comparison(other, Mode::Lockstep, &format!("Eight CPUs, under {}", kernel(other)));
+    let elsewhere = |other| {
+        comparison(other, Mode::Lockstep, &format!("Eight CPUs, under {}", kernel(other)))
+            + &comparison(other, Mode::Caches, &format!("Caches, under {}", kernel(other)))
+    };
     [
+        standing::summary(results),
         preamble(results),
         comparison(results, Mode::Lockstep, "Eight CPUs"),
         comparison(results, Mode::Wide, "32 CPUs with four caches"),
         comparison(results, Mode::Programs, "Real programs, four CPUs"),
         comparison(results, Mode::Reports, "From public reports, four CPUs at 4 ns an instruction"),
+        comparison(results, Mode::Four, "From public reports, four CPUs at 2 ns"),
+        comparison(results, Mode::Sixteen, "Neighbours: 16 CPUs with four caches"),
+        comparison(results, Mode::Tickless, "Neighbours: seven of eight CPUs tickless"),
+        comparison(results, Mode::Fifo, "Neighbours: a real-time task"),
+        comparison(results, Mode::Caches, "Caches: eight CPUs on two dies"),
+        comparison(results, Mode::Calls, "One pair on four idle CPUs"),
+        comparison(results, Mode::Clocks, "Clocks: eight CPUs under schedutil"),
+        comparison(results, Mode::Siblings, "Siblings: four cores of two threads"),
         results.others.iter().map(elsewhere).collect(),
         comparison(results, Mode::Counted, "One CPU at 8 ns an instruction"),
         comparison(results, Mode::Real, "Real time"),

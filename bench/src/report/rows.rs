@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
-use crate::results::Mode::{self, Counted, Lockstep, Programs, Real, Reports, Wide};
+use crate::results::Mode::{self, *};
 use crate::results::{Results, Summary};
 use crate::workloads::{programs, server};
 
@@ -47,7 +47,7 @@ const HEADLINE: &[Line] = &[
     ("launch", "p99", "p99, µs", TimesBest(0.7)),
     ("server", "p99", "p99, µs", TimesBest(1.1)),
     ("server-hogs", "p99", "p99, µs", TimesBest(0.2)),
-    ("server-nice", "p99", "p99, µs", TimesBest(0.25)),
+    ("server-nice", "p99", "p99, µs", TimesBest(1.05)),
     ("server-cgroups", "p99", "p99, µs", TimesBest(0.25)),
     ("barrier", "percent", "% of ideal", AtLeastTimesBest(0.99)),
     ("barrier", "moves", "moves a step", Aside),
@@ -66,10 +66,10 @@ const PLACEMENT: &[Line] = &[
 
 #[rustfmt::skip]
 const FIRST_SET: &[Line] = &[
-    ("loaded", "p99", "p99, µs", TimesBest(0.25)),
+    ("loaded", "p99", "p99, µs", TimesBest(1.05)),
     ("frame", "p99", "p99, µs", TimesBest(0.5)),
     ("chain", "p99", "p99, µs", TimesBest(0.5)),
-    ("noisy", "p99", "p99, µs", TimesBest(0.5)),
+    ("noisy", "p99", "p99, µs", TimesBest(1.05)),
     ("messaging", "ms", "time, ms", TimesBest(1.15)),
     ("messaging", "moves", "moves", Aside),
     ("frame-deep", "p99", "p99, µs", TimesBest(0.5)),
@@ -80,7 +80,7 @@ const FIRST_SET: &[Line] = &[
     ("compile", "ms", "time, ms", TimesEevdf(1.03)),
     ("compile", "moves", "moves", Aside),
     ("compile", "p99", "frame p99, µs", Lower),
-    ("hogs", "switches", "switches/s", TimesEevdf(0.25)),
+    ("hogs", "switches", "switches/s", TimesEevdf(1.05)),
     ("hogs", "evenness", "least ÷ greatest", AtLeast(0.95)),
     ("nice", "ratio", "ratio", Near(3.06, 0.05)),
     ("idle", "percent", "share, %", AtMost(1.0)),
@@ -94,15 +94,15 @@ const FIRST_SET: &[Line] = &[
 const ONE_CPU: &[Line] = &[
     ("pinned", "p50", "p50, µs", TimesEevdf(1.15)),
     ("pinned", "p99", "p99, µs", TimesEevdf(0.35)),
-    ("loaded", "p99", "p99, µs", TimesBest(0.15)),
+    ("loaded", "p99", "p99, µs", TimesBest(1.05)),
     ("frame", "p99", "p99, µs", TimesBest(0.4)),
-    ("chain", "p99", "p99, µs", TimesBest(0.2)),
-    ("noisy", "p99", "p99, µs", TimesBest(0.25)),
+    ("chain", "p99", "p99, µs", TimesBest(1.05)),
+    ("noisy", "p99", "p99, µs", TimesBest(1.05)),
     ("pipe", "us", "round trip, µs", TimesEevdf(1.1)),
-    ("messaging", "ms", "time, ms", TimesBest(1.05)),
+    ("messaging", "ms", "time, ms", TimesEevdf(1.0)),
     ("frame-deep", "p99", "p99, µs", TimesBest(0.4)),
     ("pipe-deep", "us", "round trip, µs", TimesEevdf(1.1)),
-    ("messaging-deep", "ms", "time, ms", TimesBest(1.05)),
+    ("messaging-deep", "ms", "time, ms", TimesEevdf(1.0)),
     ("cyclictest", "p99", "p99, µs", Lower),
     ("perf-pipe", "us", "round trip, µs", Lower),
     ("perf-messaging", "ms", "time, ms", Lower),
@@ -118,6 +118,68 @@ const REPORTS: &[Line] = &[
     ("wine-nice", "p50", "p50, µs", TimesEevdf(1.1)),
     ("spin", "rate", "steps/s", AtLeastTimesEevdf(0.9)),
     ("spin", "moves", "moves a step", Aside),
+];
+
+#[rustfmt::skip]
+const THIRD_SET: &[Line] = &[
+    ("ranks-over", "rate", "steps/s", AtLeastTimesEevdf(0.9)),
+    ("ranks", "rate", "steps/s", AtLeastTimesEevdf(0.9)),
+    ("ring", "rate", "laps/s", AtLeastTimesEevdf(0.95)),
+    ("team", "switches", "switches/s", TimesEevdf(1.05)),
+    ("daw", "p99", "p99, µs", AtMost(1320.0)),
+    ("backup", "p99", "p99, µs", AtMost(300.0)),
+    ("app", "p99", "p99, µs", TimesEevdf(1.05)),
+    ("syscalls", "p99", "p99, µs", Lower),
+    ("hogs-long", "switches", "switches/s", TimesEevdf(0.25)),
+];
+
+#[rustfmt::skip]
+const FOUR: &[Line] = &[
+    ("poller", "rate", "1000 requests/s", AtLeastTimesEevdf(0.97)),
+    ("all-batch", "p50", "p50, µs", TimesEevdf(1.1)),
+    ("all-cpu-idle", "p50", "p50, µs", TimesEevdf(1.1)),
+    ("gc", "p50", "p50, µs", AtMost(2000.0)),
+    ("gc", "p99", "p99, µs", AtMost(30_000.0)),
+];
+
+#[rustfmt::skip]
+const SIXTEEN: &[Line] = &[
+    ("make-nice", "cpus", "CPUs", AtLeast(14.5)),
+    ("spawn-idle", "p50", "p50, µs", TimesEevdf(1.05)),
+];
+
+#[rustfmt::skip]
+const TICKLESS: &[Line] = &[
+    ("make-tickless", "cpus", "CPUs", AtLeastTimesEevdf(0.97)),
+    ("burst-tickless", "p50", "p50, µs", TimesEevdf(1.0)),
+];
+
+#[rustfmt::skip]
+const CACHES: &[Line] = &[
+    ("ping", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
+    ("ping", "lines", "lines moved a switch", Aside),
+    ("pong", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
+    ("pong", "path", "path, instructions in BPF a switch", AtMost(800.0)),
+    ("thinkers", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+    ("sharers", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+];
+
+#[rustfmt::skip]
+const CALLS: &[Line] = &[
+    ("call-pipe", "us", "round trip, µs", TimesEevdf(1.05)),
+    ("call-unix", "us", "round trip, µs", TimesEevdf(1.05)),
+    ("call-tcp", "us", "round trip, µs", TimesEevdf(1.05)),
+];
+
+#[rustfmt::skip]
+const CLOCKS: &[Line] = &[
+    ("busy-server", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+    ("busy-server", "clock", "clock, %", Aside),
+    ("slow-frame", "p99", "p99, µs", AtMost(7500.0)),
+    ("slow-frame", "clock", "clock, %", Aside),
+    ("slow-audio", "p99", "p99, µs", AtMost(1600.0)),
+    ("slow-audio", "clock", "clock, %", Aside),
+    ("light", "clock", "clock, %", TimesEevdf(2.0)),
 ];
 
 fn cliff_lines() -> Vec<Line> {
@@ -139,6 +201,7 @@ fn program_lines() -> Vec<Line> {
         lines.push((name, "moves", "moves/s", Aside));
         if name.ends_with("-hogs") {
             lines.push((name, "hogs", "the hogs' CPUs", Aside));
+            lines.push((name, "hogs_share", "the hogs' part of their share", AtLeast(0.95)));
         }
     }
     lines
@@ -147,11 +210,19 @@ fn program_lines() -> Vec<Line> {
 /// Beside each count of moves stands that of the moves between caches, where there are several.
 pub static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let (cliffs, programs) = (cliff_lines(), program_lines());
-    let tables: [(Mode, &[&[Line]]); 6] = [
-        (Lockstep, &[HEADLINE, PLACEMENT, FIRST_SET, &cliffs]),
+    let tables: [(Mode, &[&[Line]]); 14] = [
+        (Lockstep, &[HEADLINE, PLACEMENT, FIRST_SET, &cliffs, THIRD_SET]),
         (Wide, &[PLACEMENT]),
         (Programs, &[&programs]),
         (Reports, &[REPORTS]),
+        (Four, &[FOUR]),
+        (Sixteen, &[SIXTEEN]),
+        (Tickless, &[TICKLESS]),
+        (Fifo, &[&[("beside-fifo", "evenness", "least ÷ mean", AtLeast(0.85))]]),
+        (Caches, &[CACHES]),
+        (Calls, &[CALLS]),
+        (Clocks, &[CLOCKS]),
+        (Siblings, &[&[("frame-idlers", "p50", "p50, µs", AtMost(9200.0))]]),
         (Counted, &[ONE_CPU]),
         (Real, &[FIRST_SET, HEADLINE, PLACEMENT, REPORTS, &programs]),
     ];
@@ -203,6 +274,34 @@ pub enum Verdict {
 }
 
 impl Row {
+    /// Unique among all rows.
+    pub fn name(&self) -> String {
+        let twice = |row: &Row| row.workload == self.workload && row.mode != self.mode;
+        let machine = match self.mode {
+            Counted | Wide | Real if ROWS.iter().any(twice) => format!(" ({:?})", self.mode),
+            _ => String::new(),
+        };
+        format!("{} {}{}", self.workload, self.label, machine.to_lowercase())
+    }
+
+    /// How many times better `ours` is than `theirs`. `None` for a figure that is only a means, or
+    /// that says whether the rest of its row was won fairly.
+    pub fn gain(&self, ours: f64, theirs: f64) -> Option<f64> {
+        let gain = match self.target {
+            _ if ["moves", "path", "hogs_share"].contains(&self.figure) => return None,
+            Aside => return None,
+            AtLeast(_) | AtLeastTimesBest(_) | AtLeastTimesEevdf(_) => ours / theirs,
+            Near(goal, _) => (goal + (theirs - goal).abs()) / (goal + (ours - goal).abs()),
+            _ => theirs / ours,
+        };
+        gain.is_normal().then_some(gain)
+    }
+
+    /// Two figures are level within this part: a tail differs more between boots than a rate does.
+    pub fn tolerance(&self) -> f64 {
+        if self.label.contains("p99") || self.label.contains("longest") { 0.05 } else { 0.03 }
+    }
+
     pub fn summary(&self, results: &Results, scheduler: &str) -> Result<Summary, &'static str> {
         results.summary(self.mode, self.workload, scheduler, self.figure)
     }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Games, audio and starting programs, beside a build or hogs.
 
-use std::thread::sleep;
+use std::io::{Read, Write, pipe};
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,6 +18,8 @@ pub const WORKLOADS: &[Workload] = &[
     ("heavy", heavy),
     ("audio", audio),
     ("launch", launch),
+    ("daw", daw),
+    ("backup", backup),
     ("wine", || wine(0)),
     ("wine-nice", || wine(19)),
 ];
@@ -67,9 +70,43 @@ pub fn launch() -> Result<Figures> {
     Periodic::start(ms(100), || (0..5).try_for_each(|_| run_process(ms(2))))?.measure(30)
 }
 
+/// An audio thread, beside busy threads of its own process.
+pub fn daw() -> Result<Figures> {
+    let mut busy = cpus().len();
+    let audio = Periodic::start(us(5333), || {
+        (0..std::mem::take(&mut busy)).for_each(|_| drop(thread::spawn(|| work(ms(1_000_000)))));
+        work(us(1200));
+        Ok(())
+    })?;
+    audio.measure(300)
+}
+
+/// A frame that is shared among four workers, beside pipelines at nice 19.
+pub fn backup() -> Result<Figures> {
+    let (mut pipelines, mut block) = (Crowd(Vec::new()), [0; 4096]);
+    for _ in cpus() {
+        let (mut reader, mut writer) = pipe()?;
+        let source = Task::repeat(|| {
+            work(us(150));
+            let _ = writer.write_all(&block);
+        })?;
+        let sink = Task::repeat(|| {
+            let _ = reader.read_exact(&mut block);
+            work(us(200));
+        })?;
+        pipelines.0.extend([source.with(Policy::Nice(19))?, sink.with(Policy::Nice(19))?]);
+    }
+    let mut workers = None;
+    let frame = Periodic::start(FRAME_PERIOD, || {
+        workers.get_or_insert_with(|| Helpers::start(4, us(200))).run();
+        Ok(())
+    })?;
+    frame.measure(100)
+}
+
 /// A frame with three yields in it, beside hogs at some nice level.
 pub fn wine(nice: i32) -> Result<Figures> {
-    let _hogs = Crowd::of(cpus().len(), |_| Task::hog()?.with(Policy::Nice(nice)))?;
+    let _hogs = Crowd::hogs_with(cpus().len(), Policy::Nice(nice))?;
     sleep(ms(50));
     let frame = Periodic::start(FRAME_PERIOD, || {
         for _ in 0..3 {

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Periodic work beside a load. A latency runs from the start of a period until its work is done.
 
-use std::io::{PipeReader, PipeWriter, Read, Write, pipe};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::fs::File;
+use std::io::Read;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Figures, WARM_UP, Workload, brief, deep, figures, interrupts, throughput};
+use super::messages::{Line, chatter};
+use super::{Figures, WARM_UP, Workload, brief, deep, figures, interrupts};
+use crate::model;
 use crate::scheduler::wait_for;
-use crate::task::{Board, Crowd, Policy, THIS, Task, cpus, ms, now, sleep_until, us, work};
+use crate::task::{Board, Crowd, Task, ask_for_short_slice, cpus, ms, now, sleep_until, us, work};
 
 pub const WORKLOADS: &[Workload] = &[
     ("pinned", pinned),
@@ -20,22 +22,12 @@ pub const WORKLOADS: &[Workload] = &[
     ("chain", chain),
     ("noisy", noisy),
     ("remote", remote),
+    ("syscalls", syscalls),
 ];
 
 pub const FRAME_PERIOD: Duration = us(16_667);
 pub const FRAME_WORK: Duration = ms(2);
 const MAX_SAMPLES: usize = 20_000;
-
-/// Whether the tasks whose latency is measured ask for the shortest slice, as a user could have them.
-pub static SHORT_SLICE: AtomicBool = AtomicBool::new(false);
-
-/// Threads and children inherit it.
-pub fn ask_for_short_slice() -> Result<()> {
-    match SHORT_SLICE.load(Ordering::Relaxed) {
-        true => THIS.set_policy(Policy::Slice(us(100))),
-        false => Ok(()),
-    }
-}
 
 /// What children have timed: the count of samples, and then the latest ones, in nanoseconds.
 pub struct Latencies(Board);
@@ -54,9 +46,11 @@ impl Latencies {
 
     /// Those that end while `body` runs, and the one that is under way then, in microseconds.
     pub fn during(&self, body: impl FnOnce() -> Result<()>) -> Result<Figures> {
-        let first = self.0.get(0);
-        body()?;
-        let last = self.0.get(0);
+        let count = || {
+            let first = self.0.get(0);
+            body().map(|()| (first, self.0.get(0)))
+        };
+        let (first, last) = model::observe(count, |(first, last)| (last - first) as f64)?;
         // A starved task still has a figure, once it gets to report it.
         wait_for(Duration::from_secs(30), || self.0.get(0) > last);
         let sample = |index: u64| self.0.get(1 + index as usize % MAX_SAMPLES) as f64 / 1e3;
@@ -142,6 +136,15 @@ pub fn pinned() -> Result<Figures> {
     timer.measure(2000)
 }
 
+/// The same beside a hog that spends its time in system calls of several milliseconds.
+pub fn syscalls() -> Result<Figures> {
+    let (cpu, source, mut block) = (&cpus()[..1], File::open("/dev/urandom")?, vec![0; 256 << 10]);
+    let _hog = Task::repeat(|| drop((&source).read_exact(&mut block)))?.on(cpu)?;
+    let timer = Periodic::timer(us(1100))?;
+    timer.task.pin(cpu)?;
+    timer.measure(200)
+}
+
 pub fn loaded() -> Result<Figures> {
     let _hogs = four_hogs_a_cpu()?;
     Periodic::timer(ms(1))?.measure(1500)
@@ -150,35 +153,6 @@ pub fn loaded() -> Result<Figures> {
 pub fn frame() -> Result<Figures> {
     let _hogs = four_hogs_a_cpu()?;
     Periodic::frame()?.measure(120)
-}
-
-/// Two pipes, for a request and its answer.
-pub struct Line {
-    request: (PipeReader, PipeWriter),
-    answer: (PipeReader, PipeWriter),
-}
-
-impl Line {
-    pub fn new() -> Result<Self> {
-        Ok(Self { request: pipe()?, answer: pipe()? })
-    }
-
-    pub fn call(&self) -> Result<()> {
-        (&self.request.1).write_all(&[0])?;
-        Ok((&self.answer.0).read_exact(&mut [0])?)
-    }
-
-    /// A task that does `job` for each call.
-    pub fn serve(&self, mut job: impl FnMut() -> Result<()>) -> Result<Task> {
-        Task::spawn(|| {
-            ask_for_short_slice()?;
-            loop {
-                (&self.request.0).read_exact(&mut [0])?;
-                job()?;
-                (&self.answer.1).write_all(&[0])?;
-            }
-        })
-    }
 }
 
 pub fn chain() -> Result<Figures> {
@@ -197,7 +171,7 @@ pub fn chain() -> Result<Figures> {
 
 pub fn noisy() -> Result<Figures> {
     let timer = Periodic::timer(ms(10))?;
-    let _noise = throughput::chatter(u64::MAX)?;
+    let _noise = chatter(u64::MAX)?;
     sleep(brief(WARM_UP));
     timer.watch(|| {
         sleep(brief(ms(2000)).min(brief(ms(8000)) / cpus().len().min(8) as u32));

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! What the benchmark runs. docs/benchmarks.md describes each workload.
 
+pub mod caches;
+pub mod clocks;
 pub mod desktop;
 pub mod latency;
 pub mod locks;
+pub mod messages;
+pub mod neighbours;
 pub mod parallel;
 pub mod programs;
+pub mod reports;
 pub mod server;
 pub mod shares;
 pub mod throughput;
@@ -18,7 +23,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::cgroup::Cgroup;
-use crate::task::ms;
+use crate::model;
+use crate::task::{Board, ms, now};
 
 /// What a workload measured, by name.
 pub type Figures = BTreeMap<String, f64>;
@@ -46,8 +52,10 @@ macro_rules! modules {
 }
 
 /// The workloads of each module, with its source, on which saved results depend.
-const MODULES: &[(&[Workload], &str)] =
-    modules!(latency, throughput, shares, tools, desktop, server, parallel, locks, programs);
+const MODULES: &[(&[Workload], &str)] = modules!(
+    latency, throughput, shares, tools, desktop, server, parallel, locks, programs, reports,
+    neighbours, caches, clocks
+);
 
 fn find(name: &str) -> Result<(&'static Workload, &'static str)> {
     let within = |(workloads, source): &(&'static [Workload], &'static str)| {
@@ -85,18 +93,22 @@ pub fn brief(span: Duration) -> Duration {
     }
 }
 
+/// How much the numbers on a board grow in all, for each second of the next `span`.
+pub fn rate(board: &Board, span: Duration) -> Result<f64> {
+    let count = || {
+        let (start, before) = (now(), board.sum());
+        std::thread::sleep(span);
+        Ok(((board.sum() - before) as f64, now() - start))
+    };
+    let (steps, elapsed) = model::observe(count, |(steps, _)| *steps)?;
+    Ok(steps / elapsed.as_secs_f64())
+}
+
 /// Adds the moves, all and between caches, for each of so many `units`.
 pub fn with_moves(mut figures: Figures, moved: [f64; 2], units: f64) -> Figures {
     figures.insert("moves".into(), moved[0] / units);
     figures.insert("far_moves".into(), moved[1] / units);
     figures
-}
-
-/// Context switches since boot, on all CPUs.
-pub fn switches() -> Result<f64> {
-    let stat = std::fs::read_to_string("/proc/stat")?;
-    let count = stat.lines().find_map(|line| line.strip_prefix("ctxt "));
-    Ok(count.context("no ctxt in /proc/stat")?.parse()?)
 }
 
 /// Interrupts of some kinds, such as `LOC`, that a CPU has taken. All CPUs must be online.

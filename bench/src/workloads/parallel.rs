@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! Tasks that depend on each other, and tasks that should be left where they are.
 
-use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::slice::from_ref;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,28 +8,38 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sched::sched_yield;
 
+use super::messages::talk;
 use super::shares::settled;
-use super::{Figures, WARM_UP, Workload, brief, figures, with_moves};
+use super::{Figures, WARM_UP, Workload, brief, figures, rate, with_moves};
+use crate::model;
 use crate::moves::Moves;
 use crate::sync::Barrier;
-use crate::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, us, work};
+use crate::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, switches, us, work};
 
-pub const WORKLOADS: &[Workload] =
-    &[("barrier", barrier), ("spin", spin), ("pairs", pairs), ("warm", warm), ("yielder", yielder)];
+pub const WORKLOADS: &[Workload] = &[
+    ("barrier", barrier),
+    ("spin", spin),
+    ("ranks-over", || ranks(2 * cpus().len(), us(500), 0)),
+    ("ranks", || ranks(cpus().len(), ms(1), 1)),
+    ("ring", ring),
+    ("team", busy_team),
+    ("pairs", pairs),
+    ("warm", warm),
+    ("yielder", yielder),
+];
 
 /// How fast the count on a board grows, for each second, and the moves for each of its steps.
-fn rate(board: &Board, moves: &Moves, span: Duration) -> Result<(f64, [f64; 2])> {
-    let ((steps, elapsed), moved) = moves.during(|| {
-        let (start, before) = (now(), board.get(0));
-        sleep(span);
-        Ok(((board.get(0) - before) as f64, now() - start))
-    })?;
-    Ok((steps / elapsed.as_secs_f64(), moved.map(|count| count / steps.max(1.0))))
+fn progress(board: &Board, moves: &Moves, span: Duration) -> Result<(f64, [f64; 2])> {
+    let steps = |rate: f64| (rate * span.as_secs_f64()).max(1.0);
+    let measure = || moves.during(|| rate(board, span));
+    let (rate, moved) = model::observe(measure, |(rate, _)| steps(*rate))?;
+    Ok((rate, moved.map(|count| count / steps(rate))))
 }
 
 /// A process whose threads each do `step` for ever.
-fn team(threads: usize, step: impl Fn() + Sync) -> Result<Task> {
+pub fn team(threads: usize, step: impl Fn() + Sync) -> Result<Task> {
     let member = || {
         loop {
             step();
@@ -63,7 +72,7 @@ pub fn barrier() -> Result<Figures> {
         }
     })?;
     sleep(ms(100));
-    let (rate, moved) = rate(&steps, &moves, ms(400))?;
+    let (rate, moved) = progress(&steps, &moves, ms(400))?;
     let percent = 100.0 * rate * STEP.as_secs_f64();
     Ok(with_moves(figures([("percent", percent)]), moved, 1.0))
 }
@@ -81,35 +90,60 @@ pub fn spin() -> Result<Figures> {
         steps.set(0, step);
     })?;
     sleep(WARM_UP);
-    let (rate, moved) = rate(&steps, &moves, ms(700))?;
+    let (rate, moved) = progress(&steps, &moves, ms(700))?;
     Ok(with_moves(figures([("rate", rate)]), moved, 1.0))
 }
 
+/// Processes that spin for each other after each step, as MPI ranks do.
+pub fn ranks(count: usize, step: Duration, hogs: usize) -> Result<Figures> {
+    let (_hogs, arrived) = (Crowd::hogs(hogs)?, Board::new(1)?);
+    let _ranks = Crowd::of(count, |_| {
+        Task::repeat(|| {
+            work(step);
+            let round = arrived.add(0, 1) / count as u64;
+            while arrived.get(0) / count as u64 == round {
+                work(us(10));
+            }
+        })
+    })?;
+    sleep(WARM_UP);
+    Ok(figures([("rate", rate(&arrived, ms(1000))? / count as f64)]))
+}
+
+/// Five processes on two CPUs pass a token, and yield while they poll for it.
+fn ring() -> Result<Figures> {
+    const MEMBERS: u64 = 5;
+    let (token, two) = (Board::new(1)?, &cpus()[..2]);
+    let _members = Crowd::of(MEMBERS as usize, |member| {
+        let task = Task::repeat(|| {
+            if token.get(0) % MEMBERS == member as u64 {
+                work(us(50));
+                token.add(0, 1);
+            }
+            let _ = sched_yield();
+        });
+        task?.on(two)
+    })?;
+    sleep(brief(ms(500)));
+    Ok(figures([("rate", rate(&token, brief(ms(1000)))? / MEMBERS as f64)]))
+}
+
+fn busy_team() -> Result<Figures> {
+    let _team = team(2 * cpus().len(), || work(ms(1000)))?;
+    sleep(WARM_UP);
+    let count = || {
+        let before = switches()?;
+        sleep(ms(1000));
+        Ok(switches()? - before)
+    };
+    Ok(figures([("switches", model::observe(count, |_| 0.0)?)]))
+}
+
 pub fn pairs() -> Result<Figures> {
-    let (trips, moves) = (Board::new(1)?, Moves::of(&[])?);
-    let (gate, mut opener) = std::io::pipe()?;
-    let (mut tasks, count) = (Crowd(Vec::new()), 2 * cpus().len());
-    for _ in 0..count {
-        let (client, server) = UnixStream::pair()?;
-        for (mut socket, opens) in [(client, true), (server, false)] {
-            tasks.0.push(Task::spawn(|| {
-                if opens {
-                    (&gate).read_exact(&mut [0])?;
-                    socket.write_all(&[0])?;
-                }
-                loop {
-                    socket.read_exact(&mut [0])?;
-                    work(us(10));
-                    socket.write_all(&[0])?;
-                    trips.add(0, opens.into());
-                }
-            })?);
-        }
-    }
-    sleep(ms(20));
-    opener.write_all(&vec![0; count])?;
+    let moves = Moves::of(&[])?;
+    let (_tasks, trips) = talk(2 * cpus().len(), || Ok(UnixStream::pair()?), [us(10); 2])?;
     sleep(brief(ms(600)));
-    let (rate, moved) = rate(&trips, &moves, brief(ms(600)))?;
+    let (rate, moved) = progress(&trips, &moves, brief(ms(600)))?;
     // A trip is two wake-ups.
     Ok(with_moves(figures([("rate", rate / 1e3)]), moved, 2.0 / 100.0))
 }
@@ -127,7 +161,7 @@ pub fn yielder() -> Result<Figures> {
     let cpu = &cpus()[..1];
     let yielder = Task::repeat(|| {
         work(ms(1));
-        let _ = nix::sched::sched_yield();
+        let _ = sched_yield();
     })?;
     let [used, _] = settled([from_ref(&yielder.on(cpu)?), from_ref(&Task::hog()?.on(cpu)?)])?;
     Ok(figures([("cpus", used)]))

@@ -32,8 +32,7 @@ macro_rules! settings {
     )*]};
 }
 
-pub const WORKLOADS: &[Workload] =
-    settings!("schbench": schbench, "redis": redis, "nginx": nginx, "postgres": postgres);
+pub const WORKLOADS: &[Workload] = settings!("schbench": schbench, "schbench-L": schbench_unlocked, "redis": redis, "nginx": nginx, "postgres": postgres);
 
 /// Names the directory that `scripts/programs.sh` has filled.
 pub const DIRECTORY: &str = "SCX_NOW_BENCH_PROGRAMS";
@@ -105,6 +104,19 @@ impl Setting {
         Ok(server)
     }
 
+    /// The CPUs that the hogs are due, if every thread of this client and its server wants one.
+    fn hogs_due(&self, client: &str) -> f64 {
+        let count = cpus().len() as f64;
+        let threads = match client {
+            _ if self.units.is_some() => return count / 3.0,
+            "schbench" => 3.0,
+            "redis-benchmark" => 2.0,
+            "wrk" => count + 2.0,
+            _ => 10.0,
+        };
+        count * 2.0 * count / (2.0 * count + threads)
+    }
+
     /// Runs the load generator to its end, or interrupts it after `limit`, and returns its output.
     fn load(&mut self, name: &str, arguments: &str, limit: Option<Duration>) -> Result<String> {
         if self.beside_hogs {
@@ -127,7 +139,11 @@ impl Setting {
         })?;
         let seconds = (now() - start).as_secs_f64();
         let hogs = (hogs_time()? - before).as_secs_f64() / seconds;
-        self.costs = with_moves(figures([("hogs", hogs)]), moved, seconds);
+        self.costs = with_moves(
+            figures([("hogs", hogs), ("hogs_share", hogs / self.hogs_due(name))]),
+            moved,
+            seconds,
+        );
         self.hogs = Crowd(Vec::new());
 
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
@@ -148,11 +164,20 @@ fn number_after(text: &str, marks: &[&str]) -> Result<f64> {
 }
 
 fn schbench(setting: &mut Setting) -> Result<Figures> {
+    schbench_with(setting, "")
+}
+
+/// Without the spin lock that its workers take for each CPU.
+fn schbench_unlocked(setting: &mut Setting) -> Result<Figures> {
+    schbench_with(setting, " -L")
+}
+
+fn schbench_with(setting: &mut Setting, option: &str) -> Result<Figures> {
     if let Ok(reason) = fs::read_to_string(program("schbench.missing")?) {
         return Err(Skipped(reason.trim().into()).into());
     }
     let threads = if setting.beside_hogs { "-m1 -t2" } else { "-m2 -t4" };
-    let text = setting.load("schbench", &format!("{threads} -F128 -n1 -r1"), None)?;
+    let text = setting.load("schbench", &format!("{threads} -F128 -n1 -r1{option}"), None)?;
     Ok(figures([
         ("wake", number_after(&text, &["Wakeup Latencies", "99.0th:"])? / 1e3),
         ("p99", number_after(&text, &["Request Latencies", "99.0th:"])? / 1e3),

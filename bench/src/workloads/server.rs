@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::latency::{Latencies, Periodic, ask_for_short_slice};
+use super::latency::{Latencies, Periodic};
 use super::{Figures, Workload};
 use crate::cgroup::Cgroup;
 use crate::sync::{Helpers, Semaphore};
-use crate::task::{Crowd, Policy, Task, cpus, ms, now, sleep_until, us, work};
+use crate::task::{Crowd, Policy, Task, ask_for_short_slice, cpus, ms, now, sleep_until, us, work};
 
 pub const WORKLOADS: &[Workload] = &[
     ("server", || serve(0.8, ms(300))),
     ("server-hogs", || beside_hogs(0.4, 0)),
     ("server-nice", || beside_hogs(0.6, 19)),
     ("server-cgroups", in_cgroups),
+    ("app", || serve_with(4 * cpus().len(), ms(5), 0.85, ms(3000))),
     ("cliff", cliff),
     ("cliff-pool", cliff_of_a_pool),
 ];
@@ -30,11 +31,15 @@ const WARM_UP: Duration = ms(150);
 pub const DEMANDS: [u32; 9] = [10, 50, 75, 90, 100, 110, 125, 150, 200];
 const CLIFF_PERIOD: Duration = ms(10);
 
+pub fn serve(load: f64, span: Duration) -> Result<Figures> {
+    serve_with(2 * cpus().len(), REQUEST, load, span)
+}
+
 /// Requests arrive at random, at a rate that would keep `load` of the machine busy. Each is timed
 /// from its arrival, however late the dispatcher is.
-pub fn serve(load: f64, span: Duration) -> Result<Figures> {
+fn serve_with(threads: usize, request: Duration, load: f64, span: Duration) -> Result<Figures> {
     let (latencies, count) = (Latencies::new()?, cpus().len());
-    let mean_gap = REQUEST.div_f64(load * count as f64);
+    let mean_gap = request.div_f64(load * count as f64);
     let (mut random, mut arrival) = (fastrand::Rng::with_seed(1), Duration::ZERO);
     let next = || {
         arrival += mean_gap.mul_f64(-(1.0 - random.f64()).ln());
@@ -50,12 +55,12 @@ pub fn serve(load: f64, span: Duration) -> Result<Figures> {
             loop {
                 waiting.wait();
                 let arrival = start + arrivals[taken.fetch_add(1, Ordering::Relaxed)];
-                work(REQUEST);
+                work(request);
                 latencies.record(now() - arrival);
             }
         };
         thread::scope(|scope| {
-            (0..2 * count).for_each(|_| drop(scope.spawn(worker)));
+            (0..threads).for_each(|_| drop(scope.spawn(worker)));
             for &arrival in &arrivals {
                 if now() < start + arrival {
                     sleep_until(start + arrival);
@@ -73,7 +78,7 @@ pub fn serve(load: f64, span: Duration) -> Result<Figures> {
 }
 
 pub fn beside_hogs(load: f64, nice: i32) -> Result<Figures> {
-    let _hogs = Crowd::of(cpus().len(), |_| Task::hog()?.with(Policy::Nice(nice)))?;
+    let _hogs = Crowd::hogs_with(cpus().len(), Policy::Nice(nice))?;
     serve(load, SPAN)
 }
 

@@ -7,12 +7,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Figures, WARM_UP, Workload, figures, switches};
+use super::{Figures, WARM_UP, Workload, figures};
 use crate::cgroup::Cgroup;
-use crate::task::{Board, Crowd, Policy, Task, cpus, ms, now, us, usage, usage_of_each, work};
+use crate::model;
+use crate::task::{
+    Board, Crowd, Policy, Task, cpus, ms, now, switches, us, usage, usage_of_each, work,
+};
 
 pub const WORKLOADS: &[Workload] = &[
     ("hogs", hogs),
+    ("hogs-long", hogs),
     ("nice", nice),
     ("idle", idle),
     ("weight", weight),
@@ -27,14 +31,19 @@ pub const SPAN: Duration = ms(2000);
 /// The part of a CPU that each set of tasks uses, once they have settled.
 pub fn settled<const N: usize>(sets: [&[Task]; N]) -> Result<[f64; N]> {
     sleep(WARM_UP);
-    usage(SPAN, sets)
+    model::observe(|| usage(SPAN, sets), |_| 0.0)
+}
+
+/// The part of a CPU that each task uses.
+pub fn each_of(tasks: &[Task]) -> Result<Vec<f64>> {
+    model::observe(|| usage_of_each(SPAN, &tasks.iter().collect::<Vec<_>>()), |_| 0.0)
 }
 
 pub fn hogs() -> Result<Figures> {
     let hogs = Crowd::hogs((3 * cpus().len()).div_ceil(2))?;
     sleep(WARM_UP);
     let before = switches()?;
-    let used = usage_of_each(SPAN, &hogs.iter().collect::<Vec<_>>())?;
+    let used = each_of(&hogs)?;
     let (least, most) = used.iter().fold((f64::MAX, 0.0), |(a, b), &x| (x.min(a), x.max(b)));
     Ok(figures([
         ("switches", (switches()? - before) / SPAN.as_secs_f64()),

@@ -2,17 +2,17 @@
 //! Work that is nearly all context switches.
 
 use std::io::{Read, Write};
-use std::os::unix::net::UnixDatagram;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::latency::Line;
-use super::{Figures, WARM_UP, Workload, brief, deep, figures, switches, with_moves};
+use super::messages::{Line, chatter};
+use super::{Figures, WARM_UP, Workload, brief, deep, figures, rate, with_moves};
 use crate::cgroup::Cgroup;
+use crate::model;
 use crate::moves::Moves;
-use crate::task::{Board, Crowd, Task, cpus, ms, now};
+use crate::task::{Board, Crowd, Task, cpus, ms, now, switches};
 
 pub const WORKLOADS: &[Workload] = &[
     ("pipe", pipe),
@@ -23,8 +23,6 @@ pub const WORKLOADS: &[Workload] = &[
     ("cgroups", idle_cgroups),
 ];
 
-const GROUPS: usize = 2;
-const PER_GROUP: usize = 10;
 const MESSAGES: u64 = 150;
 /// The kernel frees tasks and cgroups in the background, which must not fall into the next workload.
 const CLEAN_UP: Duration = ms(2000);
@@ -41,40 +39,7 @@ pub fn pipe() -> Result<Figures> {
     })?;
     client.pin(cpu)?;
     sleep(brief(ms(50)));
-    let (start, before) = (now(), trips.get(0));
-    sleep(brief(ms(500)));
-    let elapsed_us = (now() - start).as_secs_f64() * 1e6;
-    Ok(figures([("us", elapsed_us / (trips.get(0) - before).max(1) as f64)]))
-}
-
-/// Groups of senders that each send so many messages to each receiver. They start on return.
-pub fn chatter(messages: u64) -> Result<Crowd> {
-    let (gate, mut opener) = std::io::pipe()?;
-    let mut tasks = Crowd(Vec::new());
-    for _ in 0..GROUPS {
-        let sockets =
-            (0..PER_GROUP).map(|_| UnixDatagram::pair()).collect::<Result<Vec<_>, _>>()?;
-        for (receiving, _) in &sockets {
-            tasks.0.push(Task::spawn(|| {
-                for _ in 0..messages.saturating_mul(PER_GROUP as u64) {
-                    receiving.recv(&mut [0; 100])?;
-                }
-                Ok(())
-            })?);
-            tasks.0.push(Task::spawn(|| {
-                (&gate).read_exact(&mut [0])?;
-                for _ in 0..messages {
-                    for (_, sending) in &sockets {
-                        sending.send(&[0; 100])?;
-                    }
-                }
-                Ok(())
-            })?);
-        }
-    }
-    sleep(ms(100));
-    opener.write_all(&[0; GROUPS * PER_GROUP])?;
-    Ok(tasks)
+    Ok(figures([("us", 1e6 / rate(&trips, brief(ms(500)))?)]))
 }
 
 pub fn messaging() -> Result<Figures> {
@@ -107,9 +72,12 @@ fn switch_cost(count: usize) -> Result<f64> {
     }
     opener.write_all(&vec![0; count])?;
     sleep(brief(WARM_UP));
-    let (start, before) = (now(), switches()?);
-    sleep(brief(ms(500)));
-    Ok((now() - start).as_secs_f64() * 1e6 / (switches()? - before))
+    let cost = || {
+        let (start, before) = (now(), switches()?);
+        sleep(brief(ms(500)));
+        Ok((now() - start).as_secs_f64() * 1e6 / (switches()? - before))
+    };
+    model::observe(cost, |_| 0.0)
 }
 
 pub fn crowd() -> Result<Figures> {

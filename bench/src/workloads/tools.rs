@@ -10,10 +10,12 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 
 use super::latency::{Periodic, four_hogs_a_cpu};
-use super::{Figures, WARM_UP, Workload, figures, switches, with_moves};
-use crate::guest::{Image, which};
+use super::{Figures, WARM_UP, Workload, figures, with_moves};
+use crate::guest::Image;
+use crate::host::which;
+use crate::model;
 use crate::moves::Moves;
-use crate::task::{cpus, now};
+use crate::task::{cpus, now, switches};
 
 pub const WORKLOADS: &[Workload] = &[
     ("perf-messaging", perf_messaging),
@@ -66,7 +68,8 @@ pub fn perf_messaging() -> Result<Figures> {
 
 pub fn perf_pipe() -> Result<Figures> {
     let loops = 5000 * scale();
-    Ok(figures([("us", perf(&format!("pipe -l {loops}"))? * 1e6 / loops as f64)]))
+    let seconds = model::observe(|| perf(&format!("pipe -l {loops}")), |_| loops as f64)?;
+    Ok(figures([("us", seconds * 1e6 / loops as f64)]))
 }
 
 /// The latencies that cyclictest sees under SCHED_OTHER in so many periods of 1 ms, in order.
@@ -96,7 +99,7 @@ pub fn cyclictest_samples(periods: usize) -> Result<Vec<f64>> {
 pub fn cyclictest() -> Result<Figures> {
     let _hogs = four_hogs_a_cpu()?;
     sleep(WARM_UP);
-    let samples = cyclictest_samples(1000)?;
+    let samples = model::observe(|| cyclictest_samples(1000), |samples| samples.len() as f64)?;
     Ok(figures([("p99", samples[(samples.len() * 99).div_ceil(100) - 1])]))
 }
 
