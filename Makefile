@@ -16,7 +16,7 @@ CLANG_FORMAT ?= $(call versioned,clang-format)
 
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := --release --locked
-C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/compare/*.c bench/src/*.c user/src/*.c)
+C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/bpf/*/*.h src/compare/*.c bench/src/*.c user/src/*.c)
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
 .PHONY: build workspace demo test lint format test-native test-guest test-kernels test-install \
@@ -56,7 +56,7 @@ test-guest: workspace
 	KERNEL="$(or $(KERNEL),newest 6.16)" $(GUEST_TESTS) $(ARGS)
 
 test-kernels:
-	LONG=1 $(MAKE) test-guest KERNEL="$(or $(KERNEL),newest 7.0 6.18 6.16 6.12)"
+	LONG=1 $(MAKE) test-guest KERNEL="$(or $(KERNEL),newest rt 7.0 6.18 6.16 6.12)"
 
 test-install: deb dist workspace
 	@scripts/setup.sh system

@@ -4,6 +4,7 @@
 fn main() -> anyhow::Result<()> {
     // The builder tracks only the directory of the source file.
     println!("cargo:rerun-if-changed=include");
+    println!("cargo:rerun-if-changed=src/bpf");
     scx_cargo::BpfBuilder::new()?
         .add_include_path("include")
         .add_cflag("-Werror")

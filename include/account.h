@@ -10,8 +10,7 @@
  *   |-------------------|-----------------------------|---> vtime
  *        eligible     level       not eligible
  *
- * The distance from the level is the task's lag. Only two things change it: running, and the level
- * moving on. A move between CPUs carries it along, and a sleeper's credit is bounded.
+ * The distance from the level is the task's lag. A move between CPUs carries it along.
  */
 #pragma once
 
@@ -21,6 +20,10 @@
 #define VTIME_START (0 - MAX_DEBT_NS)
 /* Further than any lag reaches, which is MAX_DEBT_NS at the least share. */
 #define URGENT_VT (1ULL << 52)
+/* Among shorter bursts than this, the order is not worth a preemption. */
+#define MIN_SLICE_NS (50 * USEC)
+/* How far a change of share may stretch a lag, in time. A neighbour may have to sit that out. */
+#define MAX_STRETCH_NS (10 * MSEC)
 
 /* One CPU's side of the accounts. */
 struct runq {
@@ -28,10 +31,10 @@ struct runq {
 	u64 load;
 };
 
-enum priority {
-	PRIORITY_NONE,
-	PRIORITY_URGENT, /* woken by an event, with the credit for what it asks; see wake.h */
-	PRIORITY_LOAN,	 /* given a turn that it has not earned, and will pay for afterwards */
+enum run_class {
+	CLASS_NORMAL,
+	CLASS_URGENT,  /* woken by an event, with the credit for its slice */
+	CLASS_BOOSTED, /* given a slice that it has not earned; see boost.h */
 };
 
 struct account {
@@ -39,26 +42,22 @@ struct account {
 	u64 share;
 	u64 burst_ns;	   /* run since it woke */
 	u64 last_burst_ns; /* and between the two sleeps before */
-	u64 request_ns;	   /* the length of its turn */
-	u64 left_ns;	   /* what is left of that */
-	enum priority priority;
+	u64 slice_ns;
+	u64 left_ns;  /* of that slice */
+	u64 owed_ns;  /* for having been on a slow CPU; see balance.h */
+	u64 boost_at; /* the level at which its boost is due */
+	enum run_class class;
 };
 
 static inline u64 to_vt(u64 ns, u64 share)
 {
-	return at_most(ns, MAX_CHARGE_NS) * NICE_0_SHARE / at_least(share, MIN_SHARE);
+	return at_most(ns, NEVER_NS) * NICE_0_SHARE / at_least(share, MIN_SHARE);
 }
 
-/* Saturates at MAX_CHARGE_NS. */
+/* Saturates at NEVER_NS. */
 static inline u64 to_ns(u64 vt, u64 share)
 {
-	return at_most(vt, to_vt(MAX_CHARGE_NS, share)) * share / NICE_0_SHARE;
-}
-
-/* Positive for credit. */
-static inline s64 lag_vt(const struct account *a, u64 level)
-{
-	return time_offset(level, a->vtime);
+	return at_most(vt, to_vt(NEVER_NS, share)) * share / NICE_0_SHARE;
 }
 
 static inline u64 debt_ns(const struct account *a, u64 level)
@@ -66,9 +65,9 @@ static inline u64 debt_ns(const struct account *a, u64 level)
 	return to_ns(time_delta(a->vtime, level), a->share);
 }
 
-static inline bool is_eligible(const struct account *a, u64 level)
+static inline u64 credit_ns(const struct account *a, u64 level)
 {
-	return !time_after(a->vtime, level);
+	return to_ns(time_delta(level, a->vtime), a->share);
 }
 
 static inline bool has_credit_for(const struct account *a, u64 level, u64 ns)
@@ -76,89 +75,112 @@ static inline bool has_credit_for(const struct account *a, u64 level, u64 ns)
 	return !time_after(a->vtime + to_vt(ns, a->share), level);
 }
 
-/* Would it still be eligible after its whole turn? */
+/* Would it still be eligible at the end of its slice? */
 static inline bool is_covered(const struct account *a, u64 level)
 {
 	return has_credit_for(a, level, a->left_ns);
 }
 
 /*
- * The key of the queues. It moves on with the task's vtime, so a long turn never comes to outrank
- * a short one by being nearly over. The quarter that it may gain lets a task that was interrupted
- * come back to a warm cache. No turn counts as shorter than a quantum, since none is ended sooner.
- * Tasks with a priority come before all others, in order of the part of their share that they ask.
+ * The level from which it may run. A slice that has begun may be finished, so that an interruption
+ * costs a task nothing more.
  */
-static inline u64 deadline_of(const struct account *a, u64 level)
+static inline u64 due_at(const struct account *a, u64 level)
 {
-	u64 turn_ns = at_least(a->left_ns, a->request_ns - a->request_ns / 4);
+	if (a->class == CLASS_BOOSTED)
+		return time_earlier(a->vtime, a->boost_at);
+	return a->class || a->left_ns < a->slice_ns ? time_earlier(a->vtime, level) : a->vtime;
+}
 
-	if (a->priority == PRIORITY_LOAN)
-		return level - URGENT_VT;
-	if (a->priority == PRIORITY_URGENT)
-		return level - URGENT_VT + to_vt(at_least(a->request_ns, a->burst_ns), a->share);
-	return a->vtime + to_vt(at_least(turn_ns, QUANTUM_NS), a->share);
+static inline bool is_due(const struct account *a, u64 level)
+{
+	return !time_after(due_at(a, level), level);
 }
 
 /*
- * Charge a task for @ran_ns, and move its CPU's level.
+ * The key of the queues: the vtime at the end of its slice. Urgent tasks come before all others, in
+ * order of the part of their share that they ask for.
+ */
+static inline u64 deadline_of(const struct account *a, u64 level)
+{
+	if (a->class == CLASS_BOOSTED)
+		return a->boost_at;
+	if (a->class == CLASS_URGENT)
+		return level - URGENT_VT + to_vt(at_least(a->slice_ns, a->burst_ns), a->share);
+	return a->vtime + to_vt(a->left_ns, a->share);
+}
+
+/*
+ * Charge a task for @ran_ns, and move its CPU's level. Half of the time is free while it is owed
+ * any, so a neighbour never has to wait for all of that at once.
  *
  * The level stands still while a task spends more credit than taking turns gives it, and during a
- * loan. Others were charged nothing when that credit was earned, and are owed nothing for it now.
+ * boost. Others were charged nothing when that credit was earned, and are owed nothing for it now.
  * If they were, their own credit would grow without end, and in time outrank every sleeper's.
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
-	u64 usual_vt = to_vt(at_least(a->request_ns / 2, QUANTUM_NS), a->share);
-	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime);
+	u64 free_ns = at_most(a->owed_ns, ran_ns / 2),
+	    paid_ns = at_most(ran_ns - free_ns, NEVER_NS);
+	u64 usual_vt = to_vt(at_least(a->slice_ns / 2, QUANTUM_NS), a->share);
+	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime),
+	    paid_vt = to_vt(paid_ns, a->share);
 
-	if (a->priority != PRIORITY_LOAN)
-		q->level += to_vt(ran_ns - at_most(to_ns(spare_vt, a->share), ran_ns), q->load);
-	a->vtime = time_earlier(a->vtime + to_vt(ran_ns, a->share),
-				q->level + to_vt(MAX_DEBT_NS, a->share));
-	a->burst_ns = at_most(a->burst_ns + ran_ns, MAX_CHARGE_NS);
+	if (a->class != CLASS_BOOSTED && paid_vt > spare_vt)
+		q->level += to_vt(paid_ns - spare_vt * a->share / NICE_0_SHARE, q->load);
+	a->vtime += paid_vt;
+	if (time_after(a->vtime, q->level))
+		a->vtime = time_earlier(a->vtime, q->level + to_vt(MAX_DEBT_NS, a->share));
+	a->owed_ns -= free_ns;
+	a->burst_ns += ran_ns;
 	a->left_ns -= at_most(ran_ns, a->left_ns);
-	if (a->priority == PRIORITY_URGENT && a->burst_ns > SHORT_SLICE_NS)
-		a->priority = PRIORITY_NONE;
+	if (a->class == CLASS_URGENT && a->burst_ns > SLICE_NS)
+		a->class = CLASS_NORMAL;
+}
+
+/* For time that the level did not see: it ran in another class, or another task ran for it. */
+static inline void account_pay(struct account *a, u64 level, u64 ran_ns)
+{
+	a->vtime = time_earlier(a->vtime + to_vt(ran_ns, a->share),
+				level + to_vt(MAX_DEBT_NS, a->share));
 }
 
 /* The one rule for a change of CPU: the lag goes with the task. */
 static inline void account_move(struct account *a, u64 from_level, u64 to_level)
 {
-	a->vtime += time_offset(to_level, from_level);
+	a->vtime += to_level - from_level;
+	a->boost_at += to_level - from_level;
 }
 
 /*
- * The most credit that a task can bring to a CPU whose other tasks weigh @load: what its part of
- * that CPU comes to in CREDIT_NS. So a thousand sleepers can bring no more than a few.
- */
-static inline u64 max_credit_vt(const struct account *a, u64 load)
-{
-	return to_vt(CREDIT_NS, at_least(load, a->share));
-}
-
-/*
- * A task becomes runnable on @q. If its CPU has idled since it left, nobody wanted that time. Its
- * debt is then cleared, and it earns for the @idle_ns of its sleep, in which the level stood still.
+ * A sleeper becomes runnable on @q. It keeps the credit that its part of that CPU comes to in
+ * CREDIT_NS, so a thousand sleepers can bring no more than a few.
+ *
+ * If its CPU has idled since it left, nobody wanted that time. Its debt is then cleared, and it
+ * earns for the @idle_ns of its sleep, in which the level stood still.
  */
 static inline void account_return(struct account *a, const struct runq *q, u64 idle_ns)
 {
 	if (idle_ns)
 		a->vtime = time_earlier(a->vtime, q->level) -
 			   to_vt(at_most(idle_ns, CREDIT_NS), a->share);
-	a->vtime = time_later(a->vtime, q->level - max_credit_vt(a, q->load));
+	a->vtime = time_later(a->vtime, q->level - to_vt(CREDIT_NS, at_least(q->load, a->share)));
 }
 
 /*
- * A new share leaves the vtime alone, so that one which flickers gains and loses nothing. But a
- * debt that was run up at a far smaller share would take far too long to pay, and is converted.
+ * A new share leaves the vtime alone, so that one which flickers gains and loses nothing. But the
+ * same vtime is more time at a greater share, and a lag may grow that way only so far.
  */
 static inline void account_reweigh(struct account *a, u64 level, u64 share)
 {
-	if (share / 4 > a->share && !is_eligible(a, level))
-		a->vtime = level + to_vt(debt_ns(a, level), share);
+	u64 lag_ns = at_most(debt_ns(a, level) + credit_ns(a, level), MAX_DEBT_NS);
+	u64 most_vt = to_vt(at_least(lag_ns, MAX_STRETCH_NS), share);
+
+	if (share > a->share)
+		a->vtime = time_later(time_earlier(a->vtime, level + most_vt), level - most_vt);
 	a->share = share;
-	if (a->priority == PRIORITY_URGENT && !is_covered(a, level))
-		a->priority = PRIORITY_NONE;
+	if (a->class == CLASS_URGENT && !is_covered(a, level))
+		a->class = CLASS_NORMAL;
 }
 
 /* @heir takes over the lag that @a has, as time and not as vtime, since their shares may differ. */
@@ -166,69 +188,53 @@ static inline void account_inherit(struct account *heir, u64 heir_level, const s
 				   u64 level)
 {
 	heir->vtime = heir_level + to_vt(debt_ns(a, level), heir->share) -
-		      to_vt(to_ns(time_delta(level, a->vtime), a->share), heir->share);
-}
-
-/* The longest turn for @share of @load. A small share would otherwise come in distant lumps. */
-static inline u64 longest_turn_ns(u64 slice_ns, u64 share, u64 load)
-{
-	u64 part_ns = slice_ns * ROOMY_TASKS * at_most(share, load) / at_least(load, 1);
-
-	return at_most(at_least(part_ns, QUANTUM_NS), slice_ns);
-}
-
-/* The turn after which a task at its share is eligible again within a short slice. */
-static inline u64 brisk_turn_ns(u64 share, u64 load)
-{
-	u64 part_ns = SHORT_SLICE_NS * share / at_least(time_delta(load, share), 1);
-
-	return at_most(at_least(part_ns, QUANTUM_NS), SHORT_SLICE_NS);
-}
-
-static inline u64 expected_ns(const struct account *a)
-{
-	return at_least(a->burst_ns, a->last_burst_ns);
+		      to_vt(credit_ns(a, level), heir->share);
 }
 
 /*
- * Begin a turn. A task is expected to run for as long again as it has since it woke, so one that
- * stays busy asks for twice as much each time. A wakee asks for the longer of its last two bursts,
- * since many tasks alternate between taking a request and working on it.
+ * The one slice: what the task is expected to use, within the bounds. That is the longer of its
+ * last two bursts, since many tasks alternate between taking a request and working on it. A task
+ * that stays busy thus asks for twice as much each time. The eighth on top lets it finish.
  */
 static inline void account_renew(struct account *a, u64 shortest_ns, u64 longest_ns)
 {
-	a->request_ns = a->left_ns = at_most(at_least(expected_ns(a), shortest_ns), longest_ns);
-	if (a->priority == PRIORITY_LOAN)
-		a->priority = PRIORITY_NONE;
+	u64 expected_ns = at_least(a->burst_ns, a->last_burst_ns);
+
+	a->slice_ns = at_most(at_least(expected_ns + expected_ns / 8, shortest_ns), longest_ns);
+	a->left_ns = a->slice_ns;
+	if (a->class == CLASS_BOOSTED)
+		a->class = CLASS_NORMAL;
 }
 
-static inline void account_lend(struct account *a)
+/* It has woken, and has a new slice. Urgency follows an @event for as long as there is credit. */
+static inline void account_wake(struct account *a, u64 level, bool event)
 {
-	a->request_ns = a->left_ns = QUANTUM_NS;
-	a->priority = PRIORITY_LOAN;
+	a->class = event && is_covered(a, level) ? CLASS_URGENT : CLASS_NORMAL;
+	a->last_burst_ns = a->burst_ns;
+	a->burst_ns = 0;
 }
 
-/* Is its debt under @limit_ns? */
-static inline bool can_borrow(const struct account *a, u64 level, u64 limit_ns)
-{
-	return time_before(a->vtime, level + to_vt(limit_ns, a->share));
-}
-
-/* The rest of the turn is given up. The lag stays. */
-static inline void account_end_turn(struct account *a)
+/* The rest of the slice is given up. The lag stays. */
+static inline void account_end_slice(struct account *a)
 {
 	a->left_ns = 0;
-	a->priority = PRIORITY_NONE;
+	a->class = CLASS_NORMAL;
 }
 
-/* For time that the task ran in another class, while the level stood still. */
-static inline void account_pay(struct account *a, u64 ran_ns)
+/* A timer goes by the clock and a slice by run time, so a sliver that is left does not count. */
+static inline bool is_slice_over(const struct account *a)
 {
-	a->vtime += to_vt(ran_ns, a->share);
+	return a->left_ns <= a->slice_ns / 16;
 }
 
-/* Give it as much as brings its deadline within @wait_ns of the CPU's time. */
-static inline void account_hasten(struct account *a, const struct runq *q, u64 wait_ns)
+/* How much longer it is likely to run: the rest of its last burst, or else as long again. */
+static inline u64 remaining_ns(const struct account *a)
 {
-	a->vtime -= time_delta(deadline_of(a, q->level), q->level + to_vt(wait_ns, q->load));
+	return a->last_burst_ns > a->burst_ns ? a->last_burst_ns - a->burst_ns : a->burst_ns;
+}
+
+/* Has it run for so long since it woke that it is not about to sleep? */
+static inline bool is_hog(const struct account *a)
+{
+	return a->burst_ns > SLICE_NS;
 }

@@ -14,8 +14,8 @@
 #define HEAP_DEPTH 8
 #define HEAP_CPUS (1 << HEAP_DEPTH)
 #define HEAP_INDEX(i) ((i) & (HEAP_CPUS - 1))
-/* The top, and its two children, one of which is the runner-up. */
-#define HEAP_CHOICES 3
+/* Up to here a look at every CPU is faster than keeping the heap; see docs/benchmarks.md. */
+#define SCAN_CPUS 4
 
 struct cpu_heap {
 	u32 size;
@@ -101,7 +101,7 @@ static inline void cpu_heap_clear(struct cpu_heap *heap, u32 cpu)
 }
 
 /*
- * The CPU with the latest key for @choice 0, its children for 1 and 2, or -1. Needs no lock:
+ * The CPU with the latest key for @choice 0, then its children and theirs, or -1. Needs no lock:
  * during an update it may name the wrong CPU, so the caller checks what it is given.
  */
 static inline s32 cpu_heap_find(const struct cpu_heap *heap, u32 choice)

@@ -23,11 +23,13 @@ static inline u32 speed_request(u32 previous, u32 current, u64 busy_ns, u64 wind
 	return used >= previous ? used : (3 * previous + used) / 4;
 }
 
-/* How busy a CPU has been of late, out of 1024, after one more window. */
-static inline u32 usage_after(u32 previous, u64 busy_ns, u64 window_ns)
+/*
+ * The same for a task that ran for @ran_ns and slept for @slept_ns. However long it sleeps, it asks
+ * for enough to finish a burst within the window.
+ */
+static inline u32 task_speed(u32 previous, u32 current, u64 ran_ns, u64 slept_ns)
 {
-	u64 part_ns = at_most(window_ns, 2 * METER_NS);
-	u64 used = at_most(busy_ns, window_ns) * FULL_SPEED / at_least(window_ns, 1);
+	u64 window_ns = at_least(at_most(ran_ns + slept_ns, SPEED_WINDOW_NS), 1);
 
-	return (previous * (2 * METER_NS - part_ns) + used * part_ns) / (2 * METER_NS);
+	return speed_request(previous, current, ran_ns, window_ns);
 }

@@ -17,6 +17,8 @@ static inline u32 hist_bucket(u64 ns)
 	u64 units = ns >> HIST_UNIT_SHIFT;
 	u32 doublings = 0;
 
+	if (units < 2 * HIST_STEPS)
+		return units;
 	/* A binary search for the shift that leaves four bits. BPF cannot count leading zeroes. */
 	for (u32 shift = 16; shift; shift /= 2) {
 		if (units >> shift >= HIST_STEPS) {

@@ -2,35 +2,30 @@
 /*
  * Which task a CPU runs next: the earliest deadline among those that are due.
  *
- * The caller offers the waiters in order of deadline, and stops at the first verdict. The task
- * that has the CPU competes too if it can go on, though it is in no queue.
+ * The caller offers the waiters in order of deadline, and stops at the first verdict. The current
+ * task competes too if it can go on, though it is in no queue. All that were skipped have earlier
+ * deadlines than the winner, so the first of them to be due is when the CPU has to pick again.
  */
 #pragma once
 
-#include "account.h"
+#include "resched.h"
 
 enum verdict {
 	VERDICT_SKIP,
 	VERDICT_TAKE,
-	VERDICT_KEEP, /* the task that has the CPU goes on */
+	VERDICT_KEEP, /* the current task goes on */
 };
 
 struct pick {
-	u64 level;     /* up to which a vtime counts as eligible */
-	u64 leeway_ns; /* a debt under this does not count either */
+	u64 level;
+	u64 leeway_ns; /* a debt under this does not count */
 	u64 prev_deadline;
-	u64 least_vtime;   /* of the tasks that were not due */
-	u64 least_debt_ns; /* likewise */
+	u64 first_due_at;  /* the level at which the first task that was skipped is due */
+	u64 least_debt_ns; /* among those */
 	bool prev_due;
 	bool yielding;
 	bool skipped;
 };
-
-/* A turn that has begun may be finished, so that an interruption costs a task nothing more. */
-static inline bool is_due(const struct account *a, u64 level)
-{
-	return a->priority || a->left_ns < a->request_ns || is_eligible(a, level);
-}
 
 static inline bool pick_admits(const struct pick *pick, const struct account *a)
 {
@@ -40,9 +35,9 @@ static inline bool pick_admits(const struct pick *pick, const struct account *a)
 
 static inline void pick_skip(struct pick *pick, const struct account *a)
 {
-	u64 owed_ns = debt_ns(a, pick->level);
+	u64 at = due_at(a, pick->level), owed_ns = debt_ns(a, pick->level);
 
-	pick->least_vtime = pick->skipped ? time_earlier(pick->least_vtime, a->vtime) : a->vtime;
+	pick->first_due_at = pick->skipped ? time_earlier(pick->first_due_at, at) : at;
 	pick->least_debt_ns = pick->skipped ? at_most(pick->least_debt_ns, owed_ns) : owed_ns;
 	pick->skipped = true;
 }
@@ -62,10 +57,7 @@ static inline void pick_begin(struct pick *pick, u64 level, u64 leeway_ns,
 	pick->prev_due = pick_admits(pick, prev);
 	pick->yielding = yields > 0;
 	if (yields)
-		pick->prev_deadline +=
-			to_vt(SHORT_SLICE_NS << at_most(yields - 1, 16), prev->share);
-	if (!pick->prev_due)
-		pick_skip(pick, prev);
+		pick->prev_deadline += to_vt(QUANTUM_NS << at_most(yields - 1, 16), prev->share);
 }
 
 static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 deadline)
@@ -76,4 +68,28 @@ static inline enum verdict pick_offer(struct pick *pick, const struct account *a
 		return VERDICT_TAKE;
 	pick_skip(pick, a);
 	return VERDICT_SKIP;
+}
+
+/*
+ * None was due, so the nearest is; this sets up a second pick. If @all tasks were offered, the
+ * level has fallen behind. If not, one of them runs in the place of a task further back. That is
+ * the one that owes the least time, since by vtime a large share would always be nearest.
+ */
+static inline void pick_again(struct pick *pick, struct runq *q, bool all,
+			      const struct account *prev, u32 yields)
+{
+	if (prev)
+		pick_skip(pick, prev);
+	if (all && pick->skipped)
+		q->level = time_later(q->level, pick->first_due_at);
+	pick_begin(pick, q->level, all ? 0 : pick->least_debt_ns + 1, prev, yields);
+}
+
+/* How long the winner may run before a task that was skipped is due. */
+static inline u64 pick_lasts_ns(const struct pick *pick, u64 load)
+{
+	if (!pick->skipped)
+		return NEVER_NS;
+	return at_least(repayment_ns(time_delta(pick->first_due_at, pick->level), load),
+			QUANTUM_NS);
 }

@@ -74,12 +74,3 @@ static inline bool is_clamped(struct clamp clamp, struct sizes sizes)
 
 	return least && (clamp.min > least || clamp.max <= at_least(sizes.little, sizes.medium));
 }
-
-/*
- * To save power: are @count CPUs enough, if they have been @usage busy in all, 1024 to a CPU? Twice
- * the load and one to spare keeps a wait rare, and no longer than a deep idle state takes to leave.
- */
-static inline bool is_enough(u32 count, u32 usage)
-{
-	return count * FULL_SPEED >= 2 * usage + FULL_SPEED;
-}

@@ -55,7 +55,7 @@ static inline u64 time_earlier(u64 a, u64 b)
 /* time_delta() with a sign. */
 static inline s64 time_offset(u64 a, u64 b)
 {
-	return time_delta(a, b) - time_delta(b, a);
+	return (s64)(a - b);
 }
 
 /* For durations and counts, which do not wrap. */

@@ -2,9 +2,11 @@
 /*
  * cpu.max as one timestamp for each group: the moment by which its use so far is paid for.
  *
- * At 50 ms in every 100, running 4 ms moves that moment 8 ms on. The group is throttled while the
- * moment lies ahead. It can fall behind by one period and the burst, which is what a group may
- * spend at once. No period has to be refilled, and an overrun is paid back by itself.
+ * At 50 ms in every 100, running 4 ms moves that moment 8 ms on. Time is cut into short steps, and
+ * the group is throttled while the moment lies in a later step than the present one. So all its
+ * tasks stop together and start together, which every CPU works out for itself. The moment can fall
+ * behind by one period and the burst, which is what a group may spend at once. No period has to be
+ * refilled, and an overrun is paid back by itself.
  */
 #pragma once
 
@@ -12,55 +14,73 @@
 
 /* A quota of a million CPUs limits nothing. The kernel's "max" is above it too. */
 #define MAX_QUOTA_US (1ULL << 40)
+/* About a frame at 60 Hz. A power of two, so that the steps stay even where the clock wraps. */
+#define MAX_STEP_NS (1ULL << 24)
+/* A group that has overspent by this much CPU time gets no boosts. */
+#define OVERDRAFT_NS (100 * MSEC)
 
 struct quota {
 	u64 quota_us; /* 0 for no limit */
 	u64 period_us;
 	u64 burst_us;
+	u64 step_ns;
+	u64 phase_ns; /* so that groups do not all start at once */
 };
 
-static inline struct quota quota_of(u64 quota_us, u64 period_us, u64 burst_us)
+static inline void quota_init(struct quota *q, u64 quota_us, u64 period_us, u64 burst_us, u64 seed)
 {
-	struct quota none = { 0, 0, 0 };
-	struct quota quota = { quota_us, period_us, at_most(burst_us, quota_us) };
+	q->period_us = at_least(period_us, 1);
+	q->burst_us = burst_us;
+	q->step_ns = MAX_STEP_NS;
+	/* The kernel's shortest period is a millisecond. */
+	for (int i = 0; i < 5; i++)
+		q->step_ns >>= q->step_ns > period_us * USEC;
+	q->phase_ns = seed * 0x9e3779b1 % MAX_STEP_NS;
+	q->quota_us = quota_us < MAX_QUOTA_US ? quota_us : 0;
+}
 
-	return quota_us < MAX_QUOTA_US ? quota : none;
+/* When the step began that holds @at. Of the paid moment, that is when the group may run again. */
+static inline u64 quota_step_at(const struct quota *q, u64 at)
+{
+	return at - ((at + q->phase_ns) & (q->step_ns - 1));
 }
 
 /* How far running for @ran_ns moves the moment. */
-static inline u64 quota_cost_ns(struct quota quota, u64 ran_ns)
+static inline u64 quota_cost_ns(const struct quota *q, u64 ran_ns)
 {
-	return at_most(ran_ns, MAX_CHARGE_NS) * quota.period_us / at_least(quota.quota_us, 1);
+	return at_most(ran_ns, NEVER_NS) * q->period_us / at_least(q->quota_us, 1);
 }
 
-/* The CPUs that a group can use, in UNITs, if its tasks could use @width. */
-static inline u64 quota_width(struct quota quota, u64 width)
+/* How much CPU time @span_ns pays for, up to a second of it. */
+static inline u64 quota_worth_ns(const struct quota *q, u64 span_ns)
 {
-	if (!quota.quota_us)
-		return width;
-	return at_most(width, quota.quota_us * UNIT / at_least(quota.period_us, 1) + 1);
+	return at_most(span_ns, quota_cost_ns(q, 1000 * MSEC)) * q->quota_us / q->period_us;
 }
 
 /* Forget what the group left unused for longer than it may save up. */
-static inline u64 quota_expire(struct quota quota, u64 paid_at, u64 now)
+static inline u64 quota_expire(const struct quota *q, u64 paid_at, u64 now)
 {
-	u64 burst_us = quota.burst_us * quota.period_us / at_least(quota.quota_us, 1);
+	u64 burst_us = at_most(q->burst_us, q->quota_us) * q->period_us / at_least(q->quota_us, 1);
 
-	return time_later(paid_at, now - (quota.period_us + burst_us) * USEC);
+	return time_later(paid_at,
+			  quota_step_at(q, now) + q->step_ns - (q->period_us + burst_us) * USEC);
 }
 
-/*
- * When a parked task may go: once the group has paid, and the task has sat out the rest of the
- * time in which its own part of the quota buys @ran_ns. That part is @share in @whole. So tasks on
- * different CPUs divide a quota by weight, without a queue in common. What they leave unused for a
- * quarter of a period is anybody's.
- */
-static __always_inline u64 quota_release_at(struct quota quota, u64 paid_at, u64 parked_at,
-					    u64 ran_ns, u64 share, u64 whole)
+/* How long each of @runners tasks may run before the group has used up the present step. */
+static inline u64 quota_runway_ns(const struct quota *q, u64 paid_at, u64 runners, u64 now)
 {
-	u64 cost_ns = at_most(quota_cost_ns(quota, ran_ns), MAX_CHARGE_NS);
-	u64 own_ns = cost_ns * at_least(whole, share) / at_least(share, MIN_SHARE);
-	u64 own_at = parked_at + time_delta(at_most(own_ns, MAX_CHARGE_NS), ran_ns);
+	u64 left_ns = time_delta(quota_step_at(q, now) + q->step_ns, quota_expire(q, paid_at, now));
 
-	return time_later(paid_at, time_earlier(own_at, paid_at + quota.period_us * USEC / 4));
+	return at_least(quota_worth_ns(q, left_ns) / at_least(runners, 1), QUANTUM_NS);
+}
+
+static inline bool quota_is_overdrawn(const struct quota *q, u64 paid_at, u64 now)
+{
+	return quota_worth_ns(q, time_delta(paid_at, now + q->step_ns)) > OVERDRAFT_NS;
+}
+
+/* The CPUs that a group can use, in UNITs, if its tasks could use @width. */
+static inline u64 quota_width(const struct quota *q, u64 width)
+{
+	return q->quota_us ? at_most(width, q->quota_us * UNIT / q->period_us + 1) : width;
 }

@@ -26,8 +26,6 @@
 #define NICE_0_SHARE ((u64)NICE_0_WEIGHT * UNIT)
 /* A millionth of a nice-0 task. Below it, virtual times would spread too far to compare. */
 #define MIN_SHARE 1
-/* Keeps products of a time and a share within 64 bits. A tickless task is charged every second. */
-#define MAX_CHARGE_NS (1ULL << 36)
 
 /* The kernel's weights for nice -20 to 19. Each step is about 1.25 times the next. */
 static inline u32 nice_weight(s32 nice)
@@ -92,10 +90,11 @@ static inline u64 claim_of(u32 weight, u64 width, u64 load, u64 usage)
 	return at_most(load * (width + width / 4) / usage + 1, weight);
 }
 
-/* For how much of @slept_ns was a sleeper earning, if it kept @earned_vt of the level's advance? */
-static inline u64 earning_ns(u64 slept_ns, u64 earned_vt, u64 advance_vt)
+/* For how much of @slept_ns was a sleeper earning back @ran_ns, at @share beside @load? */
+static inline u64 earning_ns(u64 slept_ns, u64 ran_ns, u64 share, u64 load)
 {
-	u64 part = at_most(earned_vt, advance_vt) / at_least(advance_vt / UNIT, 1);
+	u64 needed_ns =
+		at_most(ran_ns, METER_NS) * at_most(load, NEVER_NS) / at_least(share, MIN_SHARE);
 
-	return at_most(at_most(slept_ns, MAX_CHARGE_NS) * at_most(part, UNIT) / UNIT, METER_NS);
+	return at_most(at_most(slept_ns, needed_ns), METER_NS);
 }

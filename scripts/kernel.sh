@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0-only
-# Usage: kernel.sh [newest | rt | lazy | SERIES | /path/to/vmlinuz]
+# Usage: kernel.sh [newest | rt | SERIES | /path/to/vmlinuz | FILE.patch]
 # Print the path of a kernel image with sched_ext, fetching or building it first.
+# A patch is applied to the source of the newest series, which is built with PREEMPT_LAZY.
 # Beside it lie its configuration, as config-RELEASE, and the image decompressed, as vmlinux-RELEASE.
 
 shopt -s inherit_errexit
@@ -63,18 +64,54 @@ fetch() {
 	PATH=$PATH:/usr/sbin:/sbin logged depmod depmod -b "$dir" "$release"
 }
 
-# Debian's own 6.12 has sched_ext switched off. This is also the one kernel that ticks at 1000 Hz.
-build_6_12() {
-	local dir=$1 source objects=$CACHE/src/objects-6.12 release
+# build DIR SOURCE OBJECTS CONFIG [MAKE ARGUMENTS]
+build() {
+	local dir=$1 source=$2 objects=$3 config=$4 release
+	shift 4
 	"$here/setup.sh" kernel
-	source=$(kernel_source trixie 6.12)
-	say "Building Linux 6.12 (about 15 minutes on two cores)"
-	logged kernel-6.12 make -C "$source" O="$objects" KCONFIG_ALLCONFIG="$here/guest.config" allnoconfig
-	logged kernel-6.12 make -C "$objects" -j"$(nproc)" bzImage
+	say "Building Linux from $source (about 15 minutes on two cores)"
+	logged "${objects##*/}" make -C "$source" O="$objects" KCONFIG_ALLCONFIG="$config" "$@" allnoconfig
+	logged "${objects##*/}" make -C "$objects" -j"$(nproc)" "$@" bzImage
 	release=$(cat "$objects/include/config/kernel.release")
 	mkdir -p "$dir/boot"
 	cp "$objects/arch/x86/boot/bzImage" "$dir/boot/vmlinuz-$release"
 	cp "$objects/.config" "$dir/boot/config-$release"
+}
+
+# Debian's own 6.12 has sched_ext switched off. This one ticks at 1000 Hz, and has core scheduling.
+build_6_12() {
+	local source
+	source=$(kernel_source trixie 6.12)
+	build "$1" "$source" "$CACHE/src/objects-6.12" "$here/guest.config"
+}
+
+# Kernels from 7.0 on need a newer pahole than Debian 12 has, so trixie's runs on its own libraries.
+new_pahole() {
+	local dir=$CACHE/pahole libs
+	libs=$dir/usr/lib/x86_64-linux-gnu
+	if [ ! -x "$dir/pahole" ]; then
+		suite_update trixie
+		unpack trixie "$dir" pahole libbpf1 libc6 libdw1t64 libelf1t64 libbz2-1.0 liblzma5 libzstd1 zlib1g
+		printf '#!/bin/sh\nexec %q --library-path %q %q "$@"\n' \
+			"$libs/ld-linux-x86-64.so.2" "$libs" "$dir/usr/bin/pahole" >"$dir/pahole"
+		chmod +x "$dir/pahole"
+	fi
+	echo "$dir/pahole"
+}
+
+build_patched() {
+	local dir=$1 patch=$2 source=$CACHE/src/patched config=$CACHE/src/patched.config series plain pahole
+	suite_update $SUITE
+	series=$(releases | tail -n 1 | cut -d. -f1,2)
+	plain=$(kernel_source $SUITE "$series")
+	pahole=$(new_pahole)
+	rm -rf "$source"
+	# patch replaces the files that it changes, so the links leave the plain source as it is.
+	cp -al "$plain" "$source"
+	patch -s -p1 -f -d "$source" <"$patch" >&2 ||
+		die "$patch does not apply to Linux $series; place the hunks that failed by hand, and save the result as a patch"
+	sed 's/PREEMPT_VOLUNTARY/PREEMPT_LAZY/; s/HZ_1000/HZ_250/' "$here/guest.config" >"$config"
+	build "$dir" "$source" "$CACHE/src/objects-patched" "$config" PAHOLE="$pahole" LOCALVERSION=-patched
 }
 
 # decompress IMAGE TO: the ELF kernel in a bzImage, whose header says where it is.
@@ -89,7 +126,11 @@ decompress() {
 }
 
 wanted=${1:-newest}
-if [[ $wanted == */* ]]; then
+if [[ $wanted == *.patch ]]; then
+	[ -f "$wanted" ] || die "there is no patch at $wanted; give KERNEL= its full path"
+	patch=$(realpath "$wanted")
+	wanted=patched-$(cat "$patch" "$here/guest.config" | sha256sum | cut -c1-12)
+elif [[ $wanted == */* ]]; then
 	[ -f "$wanted" ] || die "there is no kernel image at $wanted; give KERNEL= a vmlinuz, or a series such as 6.18"
 	realpath "$wanted"
 	exit
@@ -98,11 +139,15 @@ fi
 dir=$CACHE/kernels/$wanted
 [ "$DEBIAN_ARCH" = amd64 ] || dir+=-$DEBIAN_ARCH
 [ "$wanted" != 6.12 ] || dir+=-$(sha256sum <"$here/guest.config" | cut -c1-12)
-exec 9>"$CACHE/kernel-$wanted.lock"
+exec 9>"$CACHE/kernel-${wanted%%-*}.lock"
 flock 9
 if [ ! -d "$dir" ]; then
 	rm -rf "$dir.partial"
-	if [ "$wanted" = 6.12 ]; then build_6_12 "$dir.partial"; else fetch "$wanted" "$dir.partial"; fi
+	case $wanted in
+	6.12) build_6_12 "$dir.partial" ;;
+	patched-*) build_patched "$dir.partial" "$patch" ;;
+	*) fetch "$wanted" "$dir.partial" ;;
+	esac
 	mv "$dir.partial" "$dir"
 fi
 image=$(ls "$dir"/boot/vmlinuz-*)

@@ -51,6 +51,7 @@ fn offers(has: Features) -> Vec<Offer> {
             has.task_work,
             "a task can be throttled inside the kernel, as under this kernel's EEVDF",
         ),
+        offer("BPF timers", has.timers, "slices end at the tick, and the loader times quotas"),
         offer(
             "deadline server",
             has.deadline_server,

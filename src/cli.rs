@@ -105,8 +105,8 @@ pub struct Opts {
     #[arg(long)]
     pub partial: bool,
 
-    /// The longest turn of a busy task, in microseconds
-    #[arg(short, long, value_name = "US", default_value = "20000")]
+    /// The longest slice of a busy task, in microseconds
+    #[arg(short, long, value_name = "US", default_value = "3000")]
     #[arg(value_parser = slice_us, allow_hyphen_values = true)]
     pub slice_us: u64,
 

@@ -70,7 +70,7 @@ impl Exit<'_> {
         let stalled = self.kind == ScxExitKind::ErrorStall as i32;
         if stalled && dump.contains("rt_sched_class") && !Features::detect().deadline_server {
             why += "; a real-time task was holding a CPU, and before Linux 7.0 the kernel lets it \
-                    starve tasks that are pinned there, so limit that task or upgrade";
+                    starve tasks that cannot leave that CPU, so limit that task or upgrade";
         }
         bail!("the kernel ejected the scheduler and took over again: {why}")
     }

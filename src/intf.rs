@@ -16,4 +16,4 @@ macro_rules! plain_data {
     )*};
 }
 pub(crate) use plain_data;
-plain_data!(cpu_place, domain_shape, counters, wait_slot, cgroup_totals);
+plain_data!(cpu_place, llc_shape, notice, counters, wait_slot, cgroup_totals);

@@ -32,6 +32,10 @@ pub struct Features {
     pub reports_idle: bool,
     /// A reservation that keeps real-time tasks from starving ours, from 7.0.
     pub deadline_server: bool,
+    /// BPF timers, which PREEMPT_RT refuses.
+    pub timers: bool,
+    /// Task storage that cannot deadlock with CPU hotplug, from 7.0.
+    pub safe_task_storage: bool,
 }
 
 impl Features {
@@ -46,11 +50,13 @@ impl Features {
             cached_clock: compat::ksym_exists("scx_bpf_now").unwrap_or(false),
             lazy_preemption: enq_flag("SCX_ENQ_PREEMPT_LAZY"),
             immediate_insert: enq_flag("SCX_ENQ_IMMED"),
-            cgroups: has_callback("cgroup_init"),
+            cgroups: has_callback("cgroup_exit"),
             reports_quota: field("scx_cgroup_init_args", "bw_quota_us"),
             task_work: field("bpf_task_work_ctx", "state"),
             reports_idle: field("scx_cgroup_init_args", "sched_idle"),
             deadline_server: field("rq", "ext_server"),
+            timers: !field("mutex", "rtmutex"),
+            safe_task_storage: procfs::KernelVersion::current().is_ok_and(|own| own.major >= 7),
         }
     }
 }

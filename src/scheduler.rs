@@ -3,8 +3,9 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use libbpf_rs::skel::Skel;
 use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, OpenObject, ProgramInput};
 use nix::time::ClockId;
@@ -18,14 +19,12 @@ use crate::power::Power;
 use crate::skel::{BpfSkel, BpfSkelBuilder, OpenBpfSkel};
 use crate::stats::Maps;
 use crate::topology::Machine;
-use crate::{exit_of, intf};
+use crate::{exit_of, intf, notices};
 
-/// `NR_CORES * NR_REACHES` in `cores.bpf.h`.
-const SEARCHES_PER_DOMAIN: u32 = 15;
-/// `NR_LISTS` in `queue.bpf.h`.
-const LISTS_PER_DOMAIN: u32 = 2;
-/// `NR_ALARMS` in `alarm.bpf.h`.
-const ALARMS_PER_CPU: u32 = 3;
+/// `NR_CORES * NR_REACHES` in `topology/cores.bpf.h`.
+const SEARCHES_PER_LLC: u32 = 15;
+/// Each try makes a few masks at least; see `follow_classes` in `topology/idle.bpf.h`.
+const MASK_TRIES: u32 = 10_000;
 
 pub struct Scheduler<'obj> {
     skel: BpfSkel<'obj>,
@@ -47,7 +46,7 @@ impl<'obj> Scheduler<'obj> {
         log::debug!("{machine:?}");
 
         choose_ops(&mut skel, opts, has);
-        configure(&mut skel, opts, &machine)?;
+        configure(&mut skel, opts, has, &machine)?;
         let skel = scx_ops_load!(skel, now_ops, uei).with_context(|| {
             let refused = "the kernel refused the scheduler; run with -v to see why";
             kernel::missing_symbols().into_iter().next().unwrap_or(refused.into())
@@ -74,13 +73,13 @@ impl<'obj> Scheduler<'obj> {
         if self.machine.cores.refresh() {
             log::debug!("preferred CPUs: {:?}", self.machine.cores.of(Class::Preferred));
             describe_machine(&self.skel, &self.machine)?;
-            self.skel.progs.follow_classes.test_run(ProgramInput::default())?;
         }
         Ok(())
     }
 
     pub fn attach(&mut self) -> Result<()> {
         self.link = Some(scx_ops_attach!(self.skel, now_ops)?);
+        notices::attend(&self.skel.maps.notices)?;
         self.follow_machine()
     }
 
@@ -117,6 +116,7 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
         ("SCX_OPS_KEEP_BUILTIN_IDLE", true),
         // The only way to take a CPU from a throttled task that has it to itself.
         ("SCX_OPS_ENQ_LAST", true),
+        ("SCX_OPS_ALLOW_QUEUED_WAKEUP", true),
         ("SCX_OPS_ENQ_EXITING", true),
         ("SCX_OPS_ENQ_MIGRATION_DISABLED", true),
         ("SCX_OPS_LAZY_RESCHED", lazy),
@@ -140,7 +140,7 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
     }
 }
 
-fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<()> {
+fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machine) -> Result<()> {
     let (cpus, domains) = (machine.possible_cpus as u32, machine.domains.len() as u32);
     let cores = &machine.cores;
     let watchdog_ms = skel.struct_ops.now_ops().timeout_ms;
@@ -155,7 +155,9 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<(
     settings.force_heap = opts.force_heap;
     settings.partial = opts.partial;
     settings.nr_cpus = cpus;
-    settings.nr_domains = domains;
+    settings.nr_llcs = domains;
+    settings.has_timers = has.timers;
+    settings.has_cpufreq = machine.cpufreq;
     settings.has_smt = machine.smt;
     settings.has_classes =
         cores.can_change() || !machine.little.is_empty() || !cores.of(Class::Preferred).is_empty();
@@ -171,13 +173,12 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, machine: &Machine) -> Result<(
     maps.cpus.set_max_entries(cpus)?;
     maps.cpu_places.set_max_entries(cpus)?;
     maps.scratch_masks.set_max_entries(cpus)?;
-    maps.alarms.set_max_entries(cpus * ALARMS_PER_CPU)?;
+    maps.timers.set_max_entries(cpus)?;
     maps.lock_watches.set_max_entries(cpus)?;
-    maps.tasks.set_max_entries(kernel::most_tasks()?)?;
-    maps.lists.set_max_entries(domains * LISTS_PER_DOMAIN)?;
-    maps.domains.set_max_entries(domains)?;
-    maps.domain_shapes.set_max_entries(domains)?;
-    maps.search_masks.set_max_entries(domains * SEARCHES_PER_DOMAIN)?;
+    maps.tasks.set_max_entries(if has.safe_task_storage { 1 } else { kernel::most_tasks()? })?;
+    maps.llcs.set_max_entries(domains)?;
+    maps.llc_shapes.set_max_entries(domains)?;
+    maps.search_masks.set_max_entries(domains * SEARCHES_PER_LLC)?;
     Ok(())
 }
 
@@ -188,23 +189,30 @@ fn padded<const N: usize>(ids: &[usize]) -> [u16; N] {
 fn describe_machine(skel: &BpfSkel, machine: &Machine) -> Result<()> {
     let flag = |flag, set: bool| if set { flag } else { 0 };
     for (index, domain) in (0u32..).zip(&machine.domains) {
-        let shape = intf::domain_shape {
+        let shape = intf::llc_shape {
             node: domain.node as u32,
             nr_cpus: domain.cpus.len() as u32,
             cpus: padded(&domain.cpus),
             others: padded(&domain.others),
         };
-        store(&skel.maps.domain_shapes, index, &shape)?;
+        store(&skel.maps.llc_shapes, index, &shape)?;
         for (member, cpu) in (0..).zip(&domain.cpus) {
             let traits = intf::cpu_traits_CPU_KNOWN
-                | flag(intf::cpu_traits_CPU_NOHZ_FULL, machine.nohz_full.contains(cpu));
+                | flag(intf::cpu_traits_CPU_NOHZ_FULL, machine.nohz_full.contains(cpu))
+                | flag(intf::cpu_traits_CPU_SHARES_CLOCK, machine.shared_clocks.contains(cpu));
             let own = &machine.cores.cpus[cpu];
             let (core, sibling, capacity) = (own.class as u32, own.sibling as u32, own.capacity);
-            let place = intf::cpu_place { domain: index, member, traits, core, sibling, capacity };
+            let place = intf::cpu_place { llc: index, member, traits, core, sibling, capacity };
             store(&skel.maps.cpu_places, *cpu as u32, &place)?;
         }
     }
-    Ok(())
+    for _ in 0..MASK_TRIES {
+        if skel.progs.follow_classes.test_run(ProgramInput::default())?.return_value == 0 {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    bail!("there is no memory for the masks of CPUs; free some, and start again")
 }
 
 fn store(map: &impl MapCore, index: u32, value: &impl bytemuck::Pod) -> Result<()> {

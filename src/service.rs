@@ -118,6 +118,10 @@ pub fn run(opts: &Opts) -> Result<()> {
         socket = socket.or_else(|| stats::socket::launch(&source));
         release_memory();
         announce(opts, has);
+        // Does nothing unless systemd has asked for it.
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+            log::warn!("cannot tell systemd that the scheduler is attached: {error}");
+        }
 
         attend(&mut scheduler, signal.as_fd())?;
         source.set(None);

@@ -8,7 +8,7 @@ use scx_utils::Topology;
 
 use crate::cores::{Class, Cores};
 use crate::intf;
-use crate::sysfs::cpu_list;
+use crate::sysfs::{self, cpu_list};
 
 /// The CPUs that share a last-level cache.
 #[derive(Debug)]
@@ -30,6 +30,10 @@ pub struct Machine {
     pub little: BTreeSet<usize>,
     pub nohz_full: BTreeSet<usize>,
     pub cores: Cores,
+    /// Some governor may act on requests for speed.
+    pub cpufreq: bool,
+    /// Those whose cpufreq policy has other CPUs.
+    pub shared_clocks: BTreeSet<usize>,
 }
 
 impl Machine {
@@ -49,7 +53,15 @@ impl Machine {
         // The file is empty, absent or "(null)" when there are none.
         let nohz_full = cpu_list("devices/system/cpu/nohz_full").into_iter().flatten().collect();
         let cores = Cores::detect(&topology, &nohz_full);
+        let policies: Vec<(usize, usize)> =
+            topology.all_cpus.keys().filter_map(policy_size).collect();
         Ok(Self {
+            cpufreq: !policies.is_empty(),
+            shared_clocks: policies
+                .iter()
+                .filter(|(_, size)| *size > 1)
+                .map(|(cpu, _)| *cpu)
+                .collect(),
             possible_cpus,
             domains: domains(&topology),
             smt: topology.smt_enabled,
@@ -63,10 +75,16 @@ impl Machine {
     }
 }
 
+/// A CPU, and how many have the same cpufreq policy.
+fn policy_size(&cpu: &usize) -> Option<(usize, usize)> {
+    let members = sysfs::read(&format!("devices/system/cpu/cpu{cpu}/cpufreq/related_cpus"))?;
+    Some((cpu, members.split_whitespace().count()))
+}
+
 /// CPUs by node and cache. Without an L3 there would be a domain for each core, so the node
 /// takes the cache's place, as it does when there are too many caches.
 fn groups(topology: &Topology) -> Vec<(usize, Vec<usize>)> {
-    let by_cache = topology.all_llcs.len() <= intf::limits_MAX_DOMAINS as usize / 2;
+    let by_cache = topology.all_llcs.len() <= intf::limits_MAX_LLCS as usize / 2;
     let mut groups: BTreeMap<(usize, Option<usize>), Vec<usize>> = BTreeMap::new();
     for cpu in topology.all_cpus.values() {
         let cache = (by_cache && cpu.l3_id != usize::MAX).then_some(cpu.llc_id);
@@ -74,7 +92,7 @@ fn groups(topology: &Topology) -> Vec<(usize, Vec<usize>)> {
     }
     let mut split = Vec::new();
     for ((node, _), cpus) in groups {
-        let parts = cpus.len().div_ceil(intf::limits_MAX_DOMAIN_CPUS as usize);
+        let parts = cpus.len().div_ceil(intf::limits_MAX_LLC_CPUS as usize);
         let part_len = cpus.len().div_ceil(parts);
         split.extend(cpus.chunks(part_len).map(|part| (node, part.to_vec())));
     }

@@ -4,7 +4,7 @@
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use scx_now_bench::guest::which;
+use scx_now_bench::host::which;
 
 /// With an `os-release` of its own, and no tool on its path but those that the script itself runs.
 fn advice(os_release: &str) -> String {

@@ -14,7 +14,7 @@ pub const SYMBOL: &str = "S ";
 /// BPF programs and their trampolines lie here on x86-64, under `nokaslr`.
 const MODULES: u64 = 0xffff_ffff_a000_0000;
 const KERNEL: u64 = 1 << 63;
-const SHOWN: usize = 45;
+const SHOWN: usize = 50;
 
 /// Instructions, cache lines that moved between CPUs, and nanoseconds of stall.
 pub type Cost = [f64; 3];

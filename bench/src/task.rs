@@ -336,7 +336,7 @@ impl Board {
     }
 
     pub fn set(&self, cell: usize, value: u64) {
-        self.cells()[cell].store(value, Ordering::SeqCst);
+        self.cells()[cell].store(value, Ordering::Release);
     }
 
     /// Returns the value before.

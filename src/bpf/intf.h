@@ -14,10 +14,10 @@ struct bpf_spin_lock {
 
 enum limits {
 	MAX_CPUS = 4096,
-	MAX_DOMAINS = 256,
-	MAX_DOMAIN_CPUS = 256,
-	MAX_GROUPS = 16384,
-	MAX_GROUP_DEPTH = 32,
+	MAX_LLCS = 256,
+	MAX_LLC_CPUS = 256,
+	MAX_GROUPS = 32768,
+	MAX_LISTED_CGROUPS = 16384,
 	WAIT_BUCKETS = 184,
 	/* For a cgroup, two buckets make one. */
 	CGROUP_WAIT_BUCKETS = WAIT_BUCKETS / 2,
@@ -31,24 +31,41 @@ enum limits {
 enum cpu_traits {
 	CPU_KNOWN = 1 << 0, /* online when the loader looked */
 	CPU_NOHZ_FULL = 1 << 1,
+	CPU_SHARES_CLOCK = 1 << 2, /* its cpufreq policy has other CPUs */
+};
+
+/* What the BPF side tells the loader. src/notices.rs has the words for each failure. */
+enum notice_kind {
+	NOTICE_EXIT,
+	NOTICE_TIMER, /* wake up in @delay_ns; see core/timer.bpf.h */
+	NOTICE_NO_TASK,
+	NOTICE_NO_GROUP,
+	NOTICE_NO_TASK_WORK,
+	NOTICE_NO_TIMER,
+	NR_NOTICES,
+};
+
+struct notice {
+	u64 kind;
+	u64 delay_ns;
 };
 
 /* Where a CPU sits. Written by the loader before attaching; only @core changes later. */
 struct cpu_place {
-	u32 domain;
-	u32 member; /* its number within the domain */
+	u32 llc;
+	u32 member; /* its number within the LLC */
 	u32 traits;
 	u32 core;     /* enum core, in place.h */
 	u32 sibling;  /* another thread of its core, or itself */
 	u32 capacity; /* as the kernel has it, which may be 1024 for a little core too */
 };
 
-/* The CPUs that share a last-level cache. Written by the loader before attaching. */
-struct domain_shape {
+/* The CPUs that share a last-level cache, or LLC. Written by the loader before attaching. */
+struct llc_shape {
 	u32 node;
 	u32 nr_cpus;
-	u16 cpus[MAX_DOMAIN_CPUS];
-	u16 others[MAX_DOMAINS]; /* the other domains, nearest first */
+	u16 cpus[MAX_LLC_CPUS];
+	u16 others[MAX_LLCS]; /* the other LLCs, nearest first */
 };
 
 /* One for each CPU, written only by that CPU. src/stats/fields.rs describes each counter. */

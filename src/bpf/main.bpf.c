@@ -2,37 +2,32 @@
 /*
  * scx_now: a task that uses less than its share runs now.
  *
- * Each CPU runs the eligible task with the earliest virtual deadline, as EEVDF does. But a sleeper
- * keeps credit, so it is eligible when it wakes, and takes a CPU from a busy task anywhere in its
- * cache. One that is not eligible yet gets its CPU at the moment when it is. Since nobody waits for
- * a slice to end, slices can be long. docs/design.md has the whole policy, and a worked example.
+ * Each CPU runs the due task with the earliest virtual deadline, as EEVDF does, and keeps one
+ * moment at which it has to pick again. But a sleeper keeps credit, so it is due when it wakes, and
+ * takes a CPU from a busy task anywhere in its cache. docs/design.md has the whole policy.
  *
  * The method has weaknesses. The cgroup tree is flattened into one share for each task, which lags
- * behind a change by some tens of milliseconds. Turns between equals end only at a tick. And a task
- * woken in the middle of a conversation may wait for a tick, however light it is.
+ * behind a change by some tens of milliseconds. And a task that another task wakes may wait out the
+ * slice of an equal, however light it is.
  *
- * The decisions are pure functions in include/, where they are tested natively. The files here
- * gather state, ask those functions, and act. In reading order:
+ * The decisions are pure functions in include/, where they are tested natively. The folders here
+ * gather state, ask those functions, and act. Each includes only those above it:
  *
- *   base, cpu         settings, the clock, and the state of each CPU and cache
- *   group, hierarchy  the cgroup tree, and which group a task is in
- *   task, lifecycle   a task's life, and how its account is opened and closed
- *   cores, power      the classes of CPU, and keeping light load on few of them
- *   idle, victim      finding an idle CPU, or one to take
- *   queue, turn       where tasks wait, and when one ends the runner's turn
- *   select, enqueue   a task wants a CPU
- *   dispatch, steal   a CPU wants a task
- *   run               a task runs, meets the tick, and stops
- *   resume, throttle  where a task stops for cpu.max, and holding it back
- *   locks             lending turns to lock holders
- *   review            tasks that have waited long
- *   waits, ledger     who waited and why, by task and by cgroup
- *   alarm, tickless, frequency, hotplug, arch, dump
+ *   kernel/    the clock, kicks, and every test of the kernel's version or fields
+ *   core/      a CPU, a task, the queues, the timer and the heap
+ *   cgroup/    shares and quotas
+ *   boost/     tasks that something else waits for
+ *   topology/  idle CPUs, classes of core, LLCs, siblings, nohz_full and hotplug
+ *   power/     packing and frequency
+ *   trace/     who waited and why; it changes no decision
+ *   sched/     the callbacks: select, enqueue, dispatch and run
  */
-#include "dispatch.bpf.h"
-#include "dump.bpf.h"
-#include "enqueue.bpf.h"
-#include "hotplug.bpf.h"
+#include "sched/dispatch.bpf.h"
+#include "sched/enqueue.bpf.h"
+#include "sched/run.bpf.h"
+#include "sched/select.bpf.h"
+#include "topology/hotplug.bpf.h"
+#include "trace/dump.bpf.h"
 
 char _license[] SEC("license") = "GPL";
 
@@ -51,13 +46,20 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(now_init)
 
 	bpf_for(i, 0, nr_cpus) {
 		struct cpu_ctx *c = cpu_ctx(i);
+		s32 err;
 
-		if (!c || cpu_init(i, now))
+		if (!c || cpu_init(c, i, now))
 			return -ENOENT;
-		if (c->place.traits & CPU_KNOWN)
-			rest_speed(c);
+		c->sched.due_at = c->sched.ticked_at = now;
+		boost_init(c, now);
+		power_init(c, now);
+		trace_init(c, now);
+		if ((err = scx_bpf_create_dsq(queue_of(c), NUMA_NO_NODE)) ||
+		    (err = scx_bpf_create_dsq(throttled_queue_of(c), NUMA_NO_NODE)) ||
+		    (err = timer_init(i)) || (err = locks_init(i)))
+			return err;
 	}
-	return queues_init() ?: idle_init() ?: alarms_init() ?: locks_init();
+	return groups_init();
 }
 
 void BPF_STRUCT_OPS(now_exit, struct scx_exit_info *info)
@@ -66,6 +68,7 @@ void BPF_STRUCT_OPS(now_exit, struct scx_exit_info *info)
 
 	UEI_RECORD(uei, info);
 	bpf_ringbuf_output(&exit_bell, &ring, sizeof(ring), 0);
+	notify(NOTICE_EXIT, 0);
 }
 
 /* The loader sets the flags, and removes the callbacks that the running kernel lacks. */

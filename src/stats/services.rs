@@ -94,7 +94,7 @@ impl Roster {
         let mut earlier = std::mem::take(&mut self.entries);
         let fade = 0.5_f64.powf(span.as_secs_f64() / HALF_LIFE_SECS);
         // The kernel starts again from the first key if the one that we are at is removed.
-        for key in maps.cgroup_totals.keys().take(2 * intf::limits_MAX_GROUPS as usize) {
+        for key in maps.cgroup_totals.keys().take(2 * intf::limits_MAX_LISTED_CGROUPS as usize) {
             let id: u64 = bytemuck::pod_read_unaligned(&key);
             let Some(now) = totals(maps, id)?.filter(|_| !self.entries.contains_key(&id)) else {
                 continue;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! A task under its share runs now. The margins are wide: a slice is 20 ms, and a tick 4 ms.
+//! A task under its share runs now. The margins are wide: a slice is 3 ms, and a tick 4 ms.
 
 use std::io::{Read, Write, pipe};
 use std::slice::from_ref;
@@ -18,7 +18,10 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, a_timer_is_as_quick_as_under_eevdf).unattached(),
-    test!(Eight, without_preemption_a_timer_waits_for_the_slice).with("--preempt off").on(4).once(),
+    test!(Eight, without_preemption_a_timer_waits_for_the_slice)
+        .with("--preempt off -s 20000")
+        .on(4)
+        .once(),
     test!(Eight, audio_is_far_quicker_than_under_eevdf).unattached().and_rt(),
     test!(Counted, an_interrupt_is_told_from_a_conversation),
     test!(Counted, urgency_follows_a_request_through_processes),

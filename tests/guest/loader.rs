@@ -222,13 +222,9 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     let (status, log) = (scheduler.wait(ms(60_000))?, scheduler.log());
     shell("dmesg -c")?;
     ensure!(status.code() == Some(1), "{status}");
-    for words in [
-        "ejected the scheduler",
-        "runnable task stall",
-        "now: domain=0",
-        "now: vtime=",
-        r"\u{1b}\xff",
-    ] {
+    for words in
+        ["ejected the scheduler", "runnable task stall", "now: llc=0", "now: vtime=", r"\u{1b}\xff"]
+    {
         ensure!(log.contains(words), "no `{words}` in {}", &log[..log.len().min(2000)]);
     }
     // It started just short of 2^64.

@@ -13,7 +13,6 @@ mod fixtures;
 mod hardware;
 mod harness;
 mod host;
-mod kcore;
 mod latency;
 mod limits;
 mod loader;

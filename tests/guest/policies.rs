@@ -138,6 +138,8 @@ fn a_slice_that_is_only_written_back_is_no_request() -> Result<()> {
         // SAFETY: both calls are given a `sched_attr` of its first size, 48 bytes.
         unsafe {
             Errno::result(libc::syscall(libc::SYS_sched_getattr, pid, &mut attributes, 48, 0))?;
+            // The nice value. The kernel ignores a call that changes nothing.
+            attributes[4] = 1;
             Errno::result(libc::syscall(libc::SYS_sched_setattr, pid, &attributes, 0))?;
         }
     }

@@ -1,64 +1,106 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Frequency requests, as the kernel holds them, and `--power`.
+//! The clock that tasks get under schedutil, and `--power`.
 
 use std::path::Path;
 use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, ms, now, sleep_until, us, work};
-use scx_now_bench::workloads::Figures;
+use nix::sys::signal::Signal;
+use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, ms, now, us, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::server::serve;
 use scx_now_bench::workloads::shares::settled;
+use scx_now_bench::workloads::{Figures, clocks};
 
 use crate::cores::{FAKE, NOTICED, expect_placed, start_on};
 use crate::harness::{Test, expect, expect_near, n, start};
-use crate::kcore::SpeedRequest;
 use crate::{fixtures, test};
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, speed_follows_use),
-    test!(Tickless, speed_follows_use),
-    test!(Eight, a_little_core_asks_on_its_own_scale).unattached().once(),
-    test!(Eight, saving_power_leaves_cpus_asleep_and_costs_nothing).unattached().once(),
+    test!(Clocks, the_clock_follows_use),
+    test!(Clocks, a_task_takes_its_clock_to_another_cpu),
+    test!(Clocks, a_little_core_asks_on_its_own_scale).unattached().once(),
+    test!(Clocks, an_idle_cpu_does_not_hold_up_a_shared_clock).unattached().once(),
+    test!(Eight, saving_power_leaves_cpus_asleep_and_the_tail_within_a_tenth).unattached().once(),
     test!(Eight, auto_follows_the_power_profile).unattached().once(),
 ];
 
-/// A task on CPU 1 is light for a while, and then wakes and stays busy, at any phase of the tick.
-fn speed_follows_use() -> Result<()> {
-    THIS.pin(&[0])?;
-    let request = SpeedRequest::of(1)?;
-    let (mut idle, mut light, mut busy) = (0.0_f64, 0.0_f64, f64::MAX);
-    for phase in 0..5 {
-        let start = now() + ms(20) + us(830) * phase;
-        let period = |number: u32| start + ms(10) * number;
-        let task = Task::spawn(|| {
-            for number in 0..=30 {
-                sleep_until(period(number));
-                work(if number < 30 { ms(1) } else { ms(1000) });
-            }
-            Ok(())
-        });
-        let _task = task?.on(&[1])?;
-        let at = |time| {
-            sleep_until(time);
-            request.read()
-        };
-        light = light.max(at(period(29) + us(500))?);
-        idle = idle.max(at(period(29) + ms(2))?);
-        busy = busy.min(at(period(30) + us(4050))?);
-    }
-    expect("a tenth busy", light, 50.0..400.0)?;
-    expect("idle", idle, ..=0.0)?;
-    expect("after 4 ms", busy, 1024.0..)
+/// The clocks are percentages, from 20 to 100.
+fn the_clock_follows_use() -> Result<()> {
+    expect("light", clocks::alone(ms(10), us(100), 50)?["clock"], ..25.0)?;
+    expect("a frame", clocks::alone(us(16_667), ms(6), 30)?["clock"], 80.0..)?;
+    expect("a busy server", clocks::busy_server()?["clock"], 90.0..)
 }
 
+/// Does `span` of work, and returns the mean clock in percent.
+fn clock_of_work(span: Duration) -> f64 {
+    let start = now();
+    work(span);
+    100.0 * span.div_duration_f64(now() - start)
+}
+
+/// Each CPU that it comes to has run only light work.
+fn a_task_takes_its_clock_to_another_cpu() -> Result<()> {
+    let least = Board::new(1)?;
+    let mover = Task::spawn(|| {
+        let mut clocks = Vec::new();
+        for cpu in 1..n() {
+            let light = Periodic::timer(ms(2))?;
+            light.task.pin(&[cpu])?;
+            for _ in 0..20 {
+                work(ms(2));
+                sleep(us(200));
+            }
+            drop(light);
+            THIS.pin(&[cpu])?;
+            sleep(us(200));
+            clocks.push(clock_of_work(ms(2)) as u64);
+        }
+        least.set(0, clocks.into_iter().min().unwrap_or(0));
+        Ok(())
+    })?;
+    mover.join()?;
+    expect("the least clock", least.get(0) as f64, 60.0..)
+}
+
+/// The made-up machine in which CPUs 0 to 3 have one clock.
+fn arm_with_shared_clock() -> fixtures::Tree {
+    let mut tree = fixtures::arm();
+    tree.files.push(("devices/system/cpu/cpu1/cpufreq/related_cpus", "0 1 2 3"));
+    tree
+}
+
+/// Of CPU 1, in percent, as the governor has set it.
+fn clock() -> Result<f64> {
+    let read = || -> Result<Vec<f64>> {
+        let path = "/sys/devices/system/cpu/cpu1/cpufreq/stats/time_in_state";
+        Ok(std::fs::read_to_string(path)?.split_whitespace().flat_map(str::parse).collect())
+    };
+    let before = read()?;
+    sleep(ms(100));
+    let after = read()?;
+    let states = after.chunks(2).zip(before.chunks(2));
+    let longest = states.max_by(|a, b| (a.0[1] - a.1[1]).total_cmp(&(b.0[1] - b.1[1])));
+    Ok(longest.context("no P-states")?.0[0] / 40_000.0)
+}
+
+/// The kernel takes every emulated CPU for a big one, so all of a little one is a low clock there.
 fn a_little_core_asks_on_its_own_scale() -> Result<()> {
-    let _scheduler = start_on(&fixtures::arm(), "")?;
-    THIS.pin(&[0])?;
-    let (request, _hog) = (SpeedRequest::of(1)?, Task::hog()?.on(&[1])?);
+    let _scheduler = start_on(&arm_with_shared_clock(), "")?;
+    let _hog = Task::hog()?.on(&[1])?;
     sleep(ms(50));
-    expect("request", request.read()?, 280.0..=280.0)
+    expect("clock", clock()?, 40.0..=40.0)
+}
+
+fn an_idle_cpu_does_not_hold_up_a_shared_clock() -> Result<()> {
+    let _scheduler = start_on(&arm_with_shared_clock(), "")?;
+    THIS.pin(&[0])?;
+    let hog = Task::hog()?.on(&[1])?;
+    sleep(ms(50));
+    hog.signal(Signal::SIGSTOP)?;
+    sleep(ms(10));
+    expect("clock", clock()?, 20.0..=20.0)
 }
 
 /// How long each CPU has run tasks for, in nanoseconds.
@@ -94,14 +136,15 @@ fn periodic_tasks() -> Result<Figures> {
     tasks[0].measure(120)
 }
 
-/// Random requests that fill 1.2 CPUs find all of four busy once in 25 times, and must then queue.
-fn saving_power_leaves_cpus_asleep_and_costs_nothing() -> Result<()> {
+/// Random requests that fill 1.2 CPUs find five of them busy now and then, and take a sixth.
+fn saving_power_leaves_cpus_asleep_and_the_tail_within_a_tenth() -> Result<()> {
     let requests = || serve(0.15, ms(1000));
     let eevdf = [watch(periodic_tasks)?.0, watch(requests)?.0];
     let _scheduler = start("--power save")?;
     let ours = [watch(periodic_tasks)?, watch(requests)?];
-    for ((p99, unused), (eevdf, most)) in ours.into_iter().zip(eevdf.into_iter().zip([1.02, 2.0])) {
-        expect("unused CPUs", unused, 4.0..)?;
+    let bounds = [(4.0, 1.02), (1.0, 1.1)];
+    for (((p99, unused), eevdf), (fewest, most)) in ours.into_iter().zip(eevdf).zip(bounds) {
+        expect("unused CPUs", unused, fewest..)?;
         expect("p99 over EEVDF's", p99 / eevdf, ..most)?;
     }
 

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Each way in which a wakee gets a CPU, timed by the wakee. A tick is 1 to 4 ms, and a slice 20.
+//! Each way in which a wakee gets a CPU, timed by the wakee. A tick is 1 to 4 ms.
 
 use std::io::{Read, Write, pipe};
 use std::thread::sleep;
 
 use anyhow::Result;
 use nix::sched::sched_getcpu;
-use scx_now::kernel::Features;
+use scx_now::kernel::{Features, preemption_model};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::task::{Board, Crowd, Policy, Task, cpus, ms, now, us, work};
 use scx_now_bench::workloads::latency::{self, Latencies, Periodic};
-use scx_now_bench::workloads::{Figures, WARM_UP};
+use scx_now_bench::workloads::{self, Figures, WARM_UP};
 
 use crate::harness::{Test, counting, expect, n, skip_unless};
 use crate::test;
@@ -27,6 +27,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, the_lazy_fallback_preempts_with_no_interrupt).with("--preempt lazy"),
     test!(Eight, native_lazy_preemption_sends_no_interrupt).with("--preempt lazy"),
     test!(Eight, native_lazy_preemption_is_as_quick_on_this_cpu),
+    test!(Eight, a_timer_does_not_wait_for_a_long_system_call),
 ];
 
 /// In microseconds.
@@ -155,9 +156,16 @@ fn native_lazy_preemption_sends_no_interrupt() -> Result<()> {
 
 fn native_lazy_preemption_is_as_quick_on_this_cpu() -> Result<()> {
     needs_native_lazy()?;
-    let (figures, stats) = counting(latency::pinned)?;
-    expect("lazy", stats.preempt_lazy as f64, 500.0..)?;
-    expect("median", figures["p50"], ..AT_ONCE)?;
+    let (figures, stats) = counting(|| wake(Policy::Nice(0), &[0]))?;
+    expect("lazy", stats.preempt_lazy as f64, 40.0..)?;
+    expect("longest", figures["max"], ..AT_ONCE)?;
     // The per-task override, and the end of a slice, must still take the CPU.
     crate::policies::sched_idle_gets_next_to_nothing()
+}
+
+/// A lazy request would be served only at the end of the call, or at the tick.
+fn a_timer_does_not_wait_for_a_long_system_call() -> Result<()> {
+    let preempts = !matches!(preemption_model().as_deref(), Some("none" | "voluntary"));
+    skip_unless(preempts, "this kernel does not preempt a system call")?;
+    expect("p99", workloads::run("syscalls")?["p99"], ..AT_ONCE)
 }

@@ -5,10 +5,9 @@ use std::slice::from_ref;
 use std::thread::sleep;
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::query::MapInfoIter;
-use libbpf_rs::{MapCore, MapHandle};
+use libbpf_rs::MapCore;
 use nix::sys::signal::Signal;
-use scx_now::kernel::preemption_model;
+use scx_now::kernel::{Features, preemption_model};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, wait_for};
 use scx_now_bench::task::{Crowd, Policy, Task, cpus, ms, now, usage, usage_of_each, work};
@@ -17,6 +16,7 @@ use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
 
 use crate::harness::{Test, counting, expect, expect_near, n, skip_unless, start, under_scx_now};
+use crate::limits::map_named;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -166,25 +166,35 @@ pub fn a_fork_storm_with_little_memory() -> Result<()> {
     expect("periods", figures["periods"], 20.0..)
 }
 
+/// The key of task storage. It stays open for as long as the guest lives.
+fn pidfd(task: &Task) -> i32 {
+    // SAFETY: takes no pointer.
+    unsafe { libc::syscall(libc::SYS_pidfd_open, task.0.as_raw(), 0) as i32 }
+}
+
 /// Memory cannot be made to run out just as an account is opened, so the accounts are taken away.
 fn tasks_without_an_account_keep_running() -> Result<()> {
     let _scheduler = start("")?;
-    let map = MapInfoIter::default().filter(|map| map.name == "tasks").last().context("no map")?;
-    let accounts = MapHandle::from_map_id(map.id)?;
+    let in_storage = Features::detect().safe_task_storage;
+    let accounts = map_named(if in_storage { "task_storage" } else { "tasks" })?;
     let _with_accounts = Crowd::hogs(n())?;
     let others: Vec<_> = accounts.keys().collect();
     let (hogs, timer) = (Watchers::start(n())?, Periodic::timer(ms(10))?);
+    let tasks = || hogs.tasks.iter().chain([&timer.task]);
     // An account that is taken away would stay in its CPU's load, so they are asleep for it.
-    let signal =
-        |signal| hogs.tasks.iter().chain([&timer.task]).try_for_each(|task| task.signal(signal));
-    signal(Signal::SIGSTOP)?;
+    tasks().try_for_each(|task| task.signal(Signal::SIGSTOP))?;
     sleep(ms(300));
-    let own: Vec<_> = accounts.keys().filter(|key| !others.contains(key)).collect();
+    let own: Vec<_> = match in_storage {
+        true => tasks().map(|task| pidfd(task).to_ne_bytes().into()).collect(),
+        false => accounts.keys().filter(|key| !others.contains(key)).collect(),
+    };
     own.iter().try_for_each(|key| accounts.delete(key))?;
-    signal(Signal::SIGCONT)?;
-    hogs.reset();
-    let (figures, stats) = counting(|| timer.measure(100))?;
-    expect("queued without an account", stats.degraded as f64, 20.0..)?;
+    let (figures, stats) = counting(|| {
+        tasks().try_for_each(|task| task.signal(Signal::SIGCONT))?;
+        hogs.reset();
+        timer.measure(100)
+    })?;
+    expect("accounts opened again", stats.degraded as f64, n() as f64 + 1.0..=own.len() as f64)?;
     expect("periods", figures["periods"], 20.0..)?;
     expect("longest wait", hogs.longest_wait().as_secs_f64(), ..1.0)
 }

@@ -18,7 +18,7 @@ use scx_now_bench::workloads::tools::shell;
 
 use crate::harness::{OutOfRange, Test, check_kernel_log, expect, start, totals, under_scx_now};
 use crate::observe::resident_mb;
-use crate::{locks, machines, pressure, test, weights};
+use crate::{limits, locks, machines, pressure, stalls, test, weights};
 
 pub const TESTS: &[Test] = &[test!(Soak, soak).unattached()];
 
@@ -39,12 +39,15 @@ fn some_policy(random: &mut Rng) -> Policy {
 }
 
 fn some_tasks(random: &mut Rng) -> Result<Crowd> {
-    let (kind, count) = (random.u8(..9), random.usize(1..25));
+    let (kind, count) = (random.u8(..12), random.usize(1..25));
     if kind == 0 {
         return chatter(u64::MAX);
     }
     if kind == 4 {
         return Crowd::of(1, |_| weights::crowd(10 * count, now() + ms(1000)));
+    }
+    if kind == 9 {
+        return Crowd::of(1, |_| limits::relay_of_lock_holders(count));
     }
     Crowd::of(count, |_| match kind {
         1 => napper(),
@@ -53,6 +56,7 @@ fn some_tasks(random: &mut Rng) -> Result<Crowd> {
         5 => weights::session(2),
         6 => Task::repeat(|| _ = std::fs::write("/tmp/contended", [0; 1 << 16])),
         7 if count < 5 => locks::boosted_hog(),
+        8 => limits::hog_that_catches(Signal::SIGTSTP),
         _ => Task::hog(),
     })
 }
@@ -75,7 +79,11 @@ fn disturb(
 ) -> Result<()> {
     let (task, group) = (tasks[random.usize(..tasks.len())], groups[random.usize(..groups.len())]);
     match random.u16(..400) {
-        0..120 => task.pin(&some_cpus(random)),
+        0..20 => {
+            let signal = [Signal::SIGTSTP, Signal::SIGSTOP, Signal::SIGCHLD][random.usize(..3)];
+            task.signal(signal).and_then(|()| task.signal(Signal::SIGCONT))
+        }
+        20..120 => task.pin(&some_cpus(random)),
         120..220 => task.set_policy(some_policy(random)),
         220..300 => group.add(task),
         300..340 => group.child("passing").map(drop).or(Ok(())),
@@ -101,6 +109,33 @@ fn disturb(
     }
 }
 
+/// A cgroup whose quota stays as it is, while all else is done to it and to its tasks.
+struct Capped {
+    group: Cgroup,
+    cpus: f64,
+    since: Duration,
+}
+
+impl Capped {
+    /// What a group may owe: its overdraft, and a stall of the host on each CPU.
+    const OWED_SECONDS: f64 = 0.3;
+
+    fn new(parent: &Cgroup, random: &mut Rng) -> Result<Self> {
+        let (quota_us, since) = (random.u32(5000..50_000), now());
+        let group = parent.child("capped")?.with("cpu.max", format!("{quota_us} 100000"))?;
+        Ok(Self { group, cpus: f64::from(quota_us) / 1e5, since })
+    }
+
+    fn check(&self) -> Result<()> {
+        let stat = std::fs::read_to_string(self.group.path.join("cpu.stat"))?;
+        let used: f64 = stat.split_whitespace().nth(1).context("no usage")?.parse()?;
+        let (used, span) = (used / 1e6, (now() - self.since).as_secs_f64());
+        let most = self.cpus * (span + 0.1) + Self::OWED_SECONDS;
+        ensure!(used <= most, "a quota of {} got {used:.2} s in {span:.2} s", self.cpus);
+        Ok(())
+    }
+}
+
 fn mix(random: &mut Rng, loader: &Scheduler) -> Result<()> {
     let top = Cgroup::top()?;
     let (a, b) = (top.child("a")?, top.child("b")?);
@@ -117,12 +152,34 @@ fn mix(random: &mut Rng, loader: &Scheduler) -> Result<()> {
         audio.task.set_policy(Policy::Fifo(10))?;
         extras.push(Box::new(audio));
     }
+    top.enable("pids")?;
+    top.enable("cpuset")?;
+    let capped = Capped::new(&top, random)?;
+    capped.group.set("pids.max", 300)?;
+    let inmates = if random.u8(..4) == 0 {
+        Crowd::of(1, |_| {
+            Task::spawn(|| capped.group.add(&THIS).and_then(|()| stalls::fork_storm()?.join()))
+        })?
+    } else {
+        let count = random.usize(1..10);
+        let inmates =
+            [limits::relay_of_lock_holders(count)?, limits::hog_that_catches(Signal::SIGTSTP)?];
+        inmates.iter().try_for_each(|task| capped.group.add(task))?;
+        Crowd(inmates.into())
+    };
     let end = now() + ms(random.u64(2000..12_000));
     while now() < end {
         disturb(random, &tasks, &[&a, &c, &d], loader)?;
+        match random.u8(..8) {
+            0 => capped.group.set("cpuset.cpus", format!("0-{}", random.usize(..CPUS)))?,
+            _ => inmates.iter().try_for_each(|task| {
+                task.signal(Signal::SIGTSTP).and_then(|()| task.signal(Signal::SIGCONT))
+            })?,
+        }
         sleep(ms(random.u64(..40)));
     }
-    Ok(())
+    capped.check()?;
+    capped.group.set("cgroup.kill", 1)
 }
 
 fn soak() -> Result<()> {
@@ -141,6 +198,7 @@ fn soak() -> Result<()> {
             1 => pressure::affinity_and_cpuset_churn(),
             2 => pressure::a_fork_storm_with_little_memory(),
             3 => machines::suspend().and_then(|()| THIS.pin(&Vec::from_iter(0..CPUS))),
+            4 => stalls::a_quota_is_served_beside_a_real_time_poller(),
             _ => mix(&mut random, &loader),
         };
         if !under_scx_now() || scheduler::attachments() != attachments {

@@ -27,14 +27,15 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4).and_rt(),
     test!(Numa, affinity_may_change_while_a_task_moves_to_a_better_core),
     test!(Numa, tasks_with_core_scheduling_cookies_keep_running),
-    test!(Counted, containers_that_have_gone_leave_no_timer).unattached(),
+    test!(Eight, containers_that_have_gone_leave_no_timer).unattached(),
 ];
 
 fn a_hog_that_stops_being_idle_stalls_no_other() -> Result<()> {
     let bystander = Watchers::start(1)?;
-    for round in 0..8 {
-        let hog = Task::hog()?.with(Policy::Idle)?;
-        sleep(ms(600) + ms(7) * round);
+    let hog = Task::hog()?;
+    for round in 0..16 {
+        hog.set_policy(Policy::Idle)?;
+        sleep(ms(600) + ms(37) * round);
         hog.set_policy(Policy::Nice(0))?;
         sleep(ms(700));
     }
@@ -129,8 +130,7 @@ fn a_throttled_crowd_leaves_its_cpus_quickly() -> Result<()> {
     Ok(())
 }
 
-/// For three times the watchdog's limit.
-fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
+pub fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "50000 100000")?;
     let hogs = group.inside(|| Watchers::start(16))?;
     sleep(ms(1000));
@@ -186,14 +186,18 @@ fn containers_that_have_gone_leave_no_timer() -> Result<()> {
     let rate = || -> Result<f64> {
         let top = Cgroup::top()?;
         top.enable("memory")?;
-        for number in 0..20 {
-            drop(top.child(number.to_string())?.hogs(1)?);
-        }
+        let churn = |maker: usize| {
+            Task::spawn(|| {
+                (0..10).try_for_each(|n| top.child(format!("{maker}.{n}"))?.hogs(1).map(drop))
+            })
+        };
+        Crowd::of(8, churn)?.join()?;
         drop(top);
         sleep(ms(3000));
-        let before = interrupts(&["LOC"], 0)?;
+        let count = || (0..n()).map(|cpu| interrupts(&["LOC"], cpu)).sum::<Result<f64>>();
+        let before = count()?;
         sleep(ms(10_000));
-        Ok((interrupts(&["LOC"], 0)? - before) / 10.0)
+        Ok((count()? - before) / 10.0)
     };
     let eevdf = rate()?;
     let _scheduler = start("")?;

@@ -36,8 +36,8 @@ const LACKS: &str = "preemption, cgroup weights and quotas, SCHED_IDLE and SCHED
 #[derive(Parser)]
 #[command(version)]
 struct Opts {
-    /// The longest turn of a busy task, in microseconds
-    #[arg(short, long, value_name = "US", default_value = "20000")]
+    /// The longest slice of a busy task, in microseconds
+    #[arg(short, long, value_name = "US", default_value = "3000")]
     #[arg(value_parser = cli::slice_us, allow_hyphen_values = true)]
     slice_us: u64,
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The functions of include/ are inline, so this gives Rust something to link to. */
 #include "pick.h"
-#include "wake.h"
 
 u64 policy_start(void)
 {
@@ -22,9 +21,9 @@ u64 policy_return(struct account *a, struct runq *q, u64 ran_ns, bool slept, u64
 	if (slept)
 		account_return(a, q, 0);
 	if (slept || !a->left_ns)
-		account_renew(a, QUANTUM_NS, longest_turn_ns(slice_ns, a->share, q->load));
+		account_renew(a, QUANTUM_NS, slice_ns);
 	if (slept)
-		account_wake(a, q->level, CAUSE_TASK);
+		account_wake(a, q->level, false);
 	return deadline_of(a, q->level);
 }
 

@@ -20,9 +20,11 @@ struct Account {
     share: u64,
     burst_ns: u64,
     last_burst_ns: u64,
-    request_ns: u64,
+    slice_ns: u64,
     left_ns: u64,
-    priority: u32,
+    owed_ns: u64,
+    boost_at: u64,
+    class: u32,
 }
 
 // SAFETY: these match `policy.c`, and touch nothing but their arguments.

@@ -24,7 +24,7 @@ fn the_weights_are_the_kernels() {
 enum Step {
     Move(usize),
     Yield,
-    SleepAndWake(cause),
+    SleepAndWake(bool),
     /// Other tasks run, and the level of a CPU moves on by this much.
     Others(usize, u64),
 }
@@ -33,9 +33,40 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         (0..3usize).prop_map(Step::Move),
         Just(Step::Yield),
-        prop_oneof![Just(cause::CAUSE_TASK), Just(cause::CAUSE_INTERRUPT)]
-            .prop_map(Step::SleepAndWake),
+        any::<bool>().prop_map(Step::SleepAndWake),
         (0..3usize, 0..MS).prop_map(|(cpu, vt)| Step::Others(cpu, vt)),
+    ]
+}
+
+/// All that can happen to an account.
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    Run(u64),
+    /// It sleeps while the level moves on, on a CPU that may idle, and wakes beside this load.
+    Sleep {
+        level_vt: u64,
+        idle_ns: u64,
+        load: u64,
+    },
+    Reweigh(u64),
+    Move(u64),
+    Boost,
+    Pay(u64),
+    Pulled(u64),
+    Fork(u64),
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let sleep = (0..1u64 << 50, prop_oneof![Just(0), 1..1000 * MS], share());
+    prop_oneof![
+        (0..1000 * MS).prop_map(Event::Run),
+        sleep.prop_map(|(level_vt, idle_ns, load)| Event::Sleep { level_vt, idle_ns, load }),
+        share().prop_map(Event::Reweigh),
+        moment().prop_map(Event::Move),
+        Just(Event::Boost),
+        (0..1000 * MS).prop_map(Event::Pay),
+        (0..1u64 << 50).prop_map(Event::Pulled),
+        share().prop_map(Event::Fork),
     ]
 }
 
@@ -69,11 +100,11 @@ proptest! {
     }
 
     #[test]
-    fn saved_credit_and_loans_leave_the_level_alone(level in moment(), share in share(), ran in 0..10 * MS) {
+    fn saved_credit_and_boosts_leave_the_level_alone(level in moment(), share in share(), ran in 0..10 * MS) {
         let mut cpu = runq { level, load: 2 * share };
         charge(&mut task(level.wrapping_sub(to_vt(12 * MS, share)), share, MS), &mut cpu, ran);
         let mut borrower = task(level, share, MS);
-        lend(&mut borrower);
+        boost(&mut borrower, level);
         charge(&mut borrower, &mut cpu, ran);
         prop_assert_eq!(cpu.level, level);
         prop_assert_eq!(borrower.vtime, level.wrapping_add(to_vt(ran, share)));
@@ -100,14 +131,54 @@ proptest! {
         prop_assert_eq!(time_offset(level, task.vtime), idle as i64);
     }
 
+    /// Credit is at most 30 ms and debt at most 200, whatever shares the task has had.
     #[test]
-    fn a_brisk_turn_is_paid_for_within_a_short_slice(level in moment(), others in 1..6u64) {
-        let share = share_of_weight(1024);
-        let mut cpu = runq { level, load: (1 + others) * share };
-        let turn = brisk_turn_ns(share, cpu.load);
-        let mut talker = task(level, share, turn);
-        charge(&mut talker, &mut cpu, turn);
-        prop_assert!(to_ns(time_delta(talker.vtime, cpu.level) as u64, cpu.load) <= 3 * MS + 10);
+    fn no_sequence_of_events_leaves_a_lag_beyond_its_bound(
+        level in moment(), first in share(), others in share(), events in vec(event(), 1..24),
+    ) {
+        let (mut own, mut cpu) = (task(level, first, MS), runq { level, load: first + others });
+        for event in events {
+            match event {
+                Event::Run(ns) => charge(&mut own, &mut cpu, ns),
+                Event::Sleep { level_vt, idle_ns, load } => {
+                    cpu = runq { level: cpu.level.wrapping_add(level_vt), load };
+                    come_back(&mut own, &cpu, idle_ns);
+                    renew(&mut own, MS, MS);
+                    wake(&mut own, cpu.level, true);
+                }
+                Event::Reweigh(share) => reweigh(&mut own, cpu.level, share),
+                Event::Move(to) => change_cpu(&mut own, std::mem::replace(&mut cpu.level, to), to),
+                Event::Boost => boost(&mut own, cpu.level),
+                Event::Pay(ns) => pay(&mut own, cpu.level, ns),
+                Event::Pulled(gap) => {
+                    let at = |progress| standing { progress, load: others };
+                    compensate(&mut own, at(gap), at(0));
+                }
+                Event::Fork(share) => {
+                    let parent = std::mem::replace(&mut own, task(0, share, MS));
+                    inherit(&mut own, cpu.level, &parent, cpu.level);
+                }
+            }
+            cpu.load = own.share + others;
+            prop_assert!(credit(&own, cpu.level) <= 30 * MS + 1000, "{event:?}");
+            prop_assert!(debt(&own, cpu.level) <= 200 * MS && own.owed_ns <= 20 * MS, "{event:?}");
+        }
+    }
+
+    /// What one busy task loses the others gain, so their lags add up to nothing.
+    #[test]
+    fn lag_is_conserved_among_busy_tasks(
+        level in moment(), nices in vec(-10..10, 2..8), slices in vec(MS / 2..3 * MS, 1..40),
+    ) {
+        let shares = nices.iter().map(|&nice| share_of_weight(nice_weight(nice)));
+        let mut tasks: Vec<_> = shares.map(|share| task(level, share, 200 * MS)).collect();
+        let mut cpu = runq { level, load: tasks.iter().map(|task| task.share).sum() };
+        for ns in slices {
+            let next = tasks.iter_mut().min_by_key(|task| time_offset(task.vtime, level));
+            charge(next.unwrap(), &mut cpu, ns);
+        }
+        let lag = |task| credit(task, cpu.level) as i64 - debt(task, cpu.level) as i64;
+        prop_assert!(tasks.iter().map(lag).sum::<i64>().abs() < 5000);
     }
 
     /// The lag stays within what a sleeper may keep, which is the one thing that takes any away.
@@ -122,12 +193,12 @@ proptest! {
             match step {
                 Step::Move(to) => change_cpu(&mut task, levels[std::mem::replace(&mut cpu, to)], levels[to]),
                 Step::Yield => {
-                    end_turn(&mut task);
+                    end_slice(&mut task);
                     renew(&mut task, MS, 20 * MS);
                 }
-                Step::SleepAndWake(cause) => {
+                Step::SleepAndWake(event) => {
                     come_back(&mut task, &runq { level: levels[cpu], load: share }, 0);
-                    wake(&mut task, levels[cpu], cause);
+                    wake(&mut task, levels[cpu], event);
                 }
                 Step::Others(other, vt) => {
                     levels[other] = levels[other].wrapping_add(vt);
@@ -151,7 +222,8 @@ proptest! {
     }
 
     #[test]
-    fn a_share_that_flickers_changes_no_lag(level in moment(), lag in offset(), share in share(), factor in 1..4u64) {
+    fn a_share_that_flickers_changes_no_lag(level in moment(), ns in 0..3 * MS, sign in -1..2i64, share in share(), factor in 1..4u64) {
+        let lag = to_vt(ns, share) as i64 * sign;
         let mut task = task(at(level, lag), share, MS);
         reweigh(&mut task, level, share * factor);
         reweigh(&mut task, level, share);
@@ -159,16 +231,18 @@ proptest! {
     }
 
     #[test]
-    fn a_far_greater_share_keeps_the_debt_in_time(level in moment(), debt in 1..100 * MS, old in 1..1000u64) {
-        let (mut task, new) = (task(level.wrapping_add(to_vt(debt, old)), old, MS), 1 << 20);
-        reweigh(&mut task, level, new);
-        prop_assert!(debt.abs_diff(to_ns(time_delta(task.vtime, level) as u64, new)) <= 2);
+    fn a_far_greater_share_keeps_the_lag_in_time(level in moment(), ns in 10 * MS..100 * MS, owes: bool, old in 1..1000u64) {
+        let lag = to_vt(ns, old) as i64 * if owes { 1 } else { -1 };
+        let mut task = task(at(level, lag), old, MS);
+        reweigh(&mut task, level, 1 << 20);
+        let kept = if owes { debt(&task, level) } else { credit(&task, level) };
+        prop_assert!(ns.abs_diff(kept) <= 2);
     }
 
     #[test]
-    fn turns_shrink_but_never_vanish(slice in 100_000..=100 * MS, share in share(), load in share()) {
-        let given = longest_turn_ns(slice, share, share + load);
-        prop_assert!((slice.min(MS / 2)..=slice).contains(&given));
-        prop_assert!(longest_turn_ns(slice, share, share + 2 * load) <= given);
+    fn a_slice_covers_the_last_two_bursts_within_its_bounds(bursts in [0..10 * MS, 0..10 * MS], longest in MS..20 * MS) {
+        let mut task = account { burst_ns: bursts[0], last_burst_ns: bursts[1], ..task(0, 1, 0) };
+        renew(&mut task, MS / 20, longest);
+        prop_assert!((bursts[0].max(bursts[1]).clamp(MS / 20, longest)..=longest).contains(&task.slice_ns));
     }
 }

@@ -14,33 +14,49 @@ macro_rules! by_reference {
 
 by_reference! {
     charge = account_charge(a: &mut account, q: &mut runq, ran_ns: u64);
+    pay = account_pay(a: &mut account, level: u64, ran_ns: u64);
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
-    compensate = account_compensate(a: &mut account, own: standing, peer: standing, most_ns: u64);
-    end_turn = account_end_turn(a: &mut account);
+    compensate = account_compensate(a: &mut account, own: standing, peer: standing);
+    end_slice = account_end_slice(a: &mut account);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
-    lend = account_lend(a: &mut account);
+    boost = account_boost_now(a: &mut account, level: u64);
+    boost_within = account_boost_within(a: &mut account, q: &runq, wait_ns: u64, slice_ns: u64) -> bool;
     renew = account_renew(a: &mut account, shortest_ns: u64, longest_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
-    wake = account_wake(a: &mut account, level: u64, cause: cause);
+    wake = account_wake(a: &mut account, level: u64, event: bool);
+    debt = debt_ns(a: &account, level: u64) -> u64;
+    credit = credit_ns(a: &account, level: u64) -> u64;
     deadline = deadline_of(a: &account, level: u64) -> u64;
-    delay = preempt_delay_ns(a: &account, q: &runq, r: &runner, cause: cause) -> u64;
-    cuts_in = may_cut_in(a: &account, fresh: bool, runner_request_ns: u64) -> bool;
-    hasten = account_hasten(a: &mut account, q: &runq, wait_ns: u64);
-    begin = pick_begin(pick: &mut pick, level: u64, leeway_ns: u64, prev: &account, yields: u32);
+    take_hold = hold_begin(h: &mut hold, a: &account, level: u64, rank: rank, now: u64);
+    make_bid = bid_of(a: &account, level: u64, rank: rank, cause: cause) -> bid;
+    takeover = takeover_ns(b: &bid, h: &hold, q: &runq, now: u64) -> u64;
+    is_victim = is_victim_of(b: &bid, h: &hold, q: &runq, now: u64) -> bool;
+    timer = timer_at(h: &hold, resched_at: u64, tick_ns: u64, now: u64) -> u64;
+    pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
     offer = pick_offer(pick: &mut pick, a: &account, deadline: u64) -> verdict;
+    begin = pick_begin(pick: &mut pick, level: u64, leeway_ns: u64, prev: &account, yields: u32);
+    again = pick_again(pick: &mut pick, q: &mut runq, all: bool, prev: &account, yields: u32);
+    lasts = pick_lasts_ns(pick: &pick, load: u64) -> u64;
+    set_quota = quota_init(q: &mut quota, quota_us: u64, period_us: u64, burst_us: u64, seed: u64);
+    cost = quota_cost_ns(q: &quota, ran_ns: u64) -> u64;
+    expire = quota_expire(q: &quota, paid_at: u64, now: u64) -> u64;
+    step_at = quota_step_at(q: &quota, at: u64) -> u64;
 }
 
-/// At the start of a turn.
-pub fn task(vtime: u64, share: u64, request_ns: u64) -> account {
-    let priority = priority::PRIORITY_NONE;
-    account {
-        vtime,
-        share,
-        burst_ns: request_ns,
-        last_burst_ns: 0,
-        request_ns,
-        left_ns: request_ns,
-        priority,
-    }
+/// At the start of a slice, having run for as long since it woke.
+pub fn task(vtime: u64, share: u64, slice_ns: u64) -> account {
+    account { vtime, share, burst_ns: slice_ns, slice_ns, left_ns: slice_ns, ..Default::default() }
+}
+
+pub fn holding(task: &account, level: u64, rank: rank, now: u64) -> hold {
+    let mut hold = hold::default();
+    take_hold(&mut hold, task, level, rank, now);
+    hold
+}
+
+pub fn quota_of(quota_us: u64, period_us: u64, burst_us: u64, seed: u64) -> quota {
+    let mut quota = quota::default();
+    set_quota(&mut quota, quota_us, period_us, burst_us, seed);
+    quota
 }

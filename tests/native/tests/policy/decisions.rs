@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
-//! Waking, picking, ticking and balancing.
+//! Taking a CPU, picking, boosting and balancing.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
+use scx_now_native::cause::*;
+use scx_now_native::rank::*;
 use scx_now_native::*;
 
 use crate::calls::*;
@@ -14,16 +16,25 @@ fn nice_share() -> impl Strategy<Value = u64> {
     (-10..10).prop_map(|nice| share_of_weight(nice_weight(nice)))
 }
 
-fn running(task: &account, level: u64, ran_ns: u64, talking: bool) -> runner {
-    runner {
-        deadline: deadline(task, level),
-        share: task.share,
-        ran_ns,
-        request_ns: task.request_ns,
-        sibling: false,
-        talking,
-        background: false,
-    }
+const NEVER: u64 = 1 << 36;
+
+fn any_rank() -> impl Strategy<Value = rank> {
+    prop_oneof![Just(RANK_IDLE), Just(RANK_BATCH), Just(RANK_NORMAL)]
+}
+
+fn any_cause() -> impl Strategy<Value = cause> {
+    prop_oneof![Just(CAUSE_NONE), Just(CAUSE_TASK), Just(CAUSE_URGENT_TASK), Just(CAUSE_INTERRUPT)]
+}
+
+/// It has just woken, with a slice of `slice_ns`.
+fn wakee(vtime: u64, share: u64, slice_ns: u64, level: u64, cause: cause) -> account {
+    let mut wakee = task(vtime, share, slice_ns);
+    wake(&mut wakee, level, is_event(cause, RANK_NORMAL));
+    wakee
+}
+
+fn delay(waiter: &account, cause: cause, hold: &hold, cpu: &runq, now: u64) -> u64 {
+    takeover(&make_bid(waiter, cpu.level, RANK_NORMAL, cause), hold, cpu, now)
 }
 
 /// The index of the waiter that is taken, or `None` if `prev` goes on or nobody is due.
@@ -39,85 +50,112 @@ fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Optio
 proptest! {
     #![proptest_config(seeded(4000))]
 
-    /// The runner may be anywhere in a turn of any length, with as much credit as the level lets a
-    /// busy task gather. Neither is in the bound, which has only the waiter's debt, request and share.
+    /// The current task has any policy, share and lag, and is anywhere in any slice.
     #[test]
-    fn a_wait_is_bounded_by_the_tasks_own_use_and_share(
-        level in moment(), shares in [nice_share(), nice_share(), nice_share()], talking: bool,
-        debt in 0..20 * MS, request in 50_000..3 * MS,
-        slice in MS..100 * MS, used in 0.0..1.0f64, credit in -1.0..0.5f64,
+    fn an_event_gives_a_task_with_credit_the_cpu_at_once(
+        level in moment(), now in moment(), own in share(), theirs in share(), lag in offset(),
+        slices in [50_000..3 * MS, 50_000..100 * MS], rank in any_rank(), protected: bool, urgent_waker: bool,
     ) {
-        let [own, theirs, rest] = shares;
-        let mut cpu = runq { level, load: own + theirs + rest };
-        let waiter = task(level.wrapping_add(to_vt(debt, own)), own, request);
-        let mut hog = task(at(level, (-credit * to_vt(slice, theirs) as f64) as i64), theirs, slice);
-        hog.left_ns -= (slice as f64 * used) as u64;
+        let cause = if urgent_waker { CAUSE_URGENT_TASK } else { CAUSE_INTERRUPT };
+        let wakee = wakee(level.wrapping_sub(to_vt(slices[0], own)), own, slices[0], level, cause);
+        let hold = hold { protected, ..holding(&task(at(level, lag), theirs, slices[1]), level, rank, now) };
+        prop_assert_eq!(delay(&wakee, cause, &hold, &runq { level, load: own + theirs }, now), 0);
+    }
 
-        let mut waited = 0;
-        for _ in 0..100 {
-            let more = delay(&waiter, &cpu, &running(&hog, cpu.level, waited, talking), cause::CAUSE_TASK);
-            if more == 0 {
-                break;
-            }
-            // As a timer does, it comes a little late.
-            charge(&mut hog, &mut cpu, more + 1000);
-            waited += more;
+    /// Whatever woke it, and whatever the current task is. That one runs until the moment that it
+    /// is given or to the end of its slice, and then the CPU picks.
+    #[test]
+    fn a_task_with_credit_waits_for_one_slice_at_most(
+        level in moment(), now in moment(), own in nice_share(), theirs in nice_share(), cause in any_cause(),
+        slices in [50_000..3 * MS, 50_000..3 * MS], lag in -0.5..2.0f64, rank in any_rank(), protected: bool,
+    ) {
+        let waiter = wakee(level.wrapping_sub(to_vt(slices[0], own)), own, slices[0], level, cause);
+        let mut current = task(at(level, (lag * to_vt(slices[1], theirs) as f64) as i64), theirs, slices[1]);
+        let mut cpu = runq { level, load: own + theirs };
+        let hold = hold { protected, ..holding(&current, level, rank, now) };
+        let waited = delay(&waiter, cause, &hold, &cpu, now).min(hold.ends_at.wrapping_sub(now));
+        prop_assert!(waited <= slices[1].max(MS / 2));
+        if waited > 0 {
+            charge(&mut current, &mut cpu, waited);
+            renew(&mut current, 50_000, 3 * MS);
+            prop_assert_eq!(choose(cpu.level, &current, 0, &[waiter]), Some(0));
         }
-        prop_assert_eq!(delay(&waiter, &cpu, &running(&hog, cpu.level, waited, talking), cause::CAUSE_TASK), 0);
-        prop_assert!(waited <= ((debt + request.max(MS / 2)) * cpu.load / own).max(3 * MS) + MS);
     }
 
+    /// The moment comes once the level has repaid the debt, or the current task has had a quantum.
     #[test]
-    fn an_interrupt_gives_a_task_with_credit_the_cpu_at_once(
-        level in moment(), own in share(), theirs in share(), lag in offset(), request in 50_000..3 * MS, talking: bool,
+    fn a_task_in_debt_is_never_urgent_and_waits_only_for_its_debt(
+        level in moment(), now in moment(), shares in [nice_share(), nice_share()], owed in 1000..20 * MS,
     ) {
-        let mut wakee = task(level.wrapping_sub(to_vt(request, own)), own, request);
-        wake(&mut wakee, level, cause::CAUSE_INTERRUPT);
-        let runner = running(&task(at(level, lag), theirs, MS), level, 0, talking);
-        prop_assert_eq!(delay(&wakee, &runq { level, load: own + theirs }, &runner, cause::CAUSE_INTERRUPT), 0);
+        let [own, theirs] = shares;
+        let waiter = wakee(level.wrapping_add(to_vt(owed, own)), own, MS, level, CAUSE_INTERRUPT);
+        let mut current = task(level, theirs, 100_000 * MS);
+        let mut cpu = runq { level, load: own + theirs };
+        let waited = delay(&waiter, CAUSE_INTERRUPT, &holding(&current, level, RANK_NORMAL, now), &cpu, now);
+        let exact = owed * cpu.load / own;
+        prop_assert!((exact..=(exact + exact / 30 + 2000).max(MS / 2)).contains(&waited));
+        charge(&mut current, &mut cpu, waited);
+        prop_assert_eq!(debt(&waiter, cpu.level), 0);
+    }
+
+    /// The search and enqueue() ask the same function, so all that can differ is the CPU's level.
+    /// The pick that follows agrees with both, unless the victim's policy alone gave way.
+    #[test]
+    fn a_named_victim_can_be_taken(
+        levels in [moment(), moment()], now in moment(), shares in [share(), share()], lags in [offset(), offset()],
+        cause in any_cause(), slices in [50_000..3 * MS, 50_000..3 * MS], protected: bool,
+    ) {
+        let [home, level] = levels;
+        let mut waiter = wakee(at(home, lags[0]), shares[0], slices[0], home, cause);
+        let current = task(at(level, lags[1]), shares[1], slices[1]);
+        let hold = hold { protected, ..holding(&current, level, RANK_NORMAL, now) };
+        let cpu = runq { level, load: shares[0] + shares[1] };
+        let named = is_victim(&make_bid(&waiter, home, RANK_NORMAL, cause), &hold, &cpu, now);
+        change_cpu(&mut waiter, home, level);
+        prop_assert!(!named || delay(&waiter, cause, &hold, &cpu, now) == 0);
+        prop_assert!(!named || choose(level, &current, 0, &[waiter]) == Some(0));
     }
 
     #[test]
-    fn a_task_in_debt_is_never_urgent_and_never_preempts(level in moment(), debt in 1000..100 * MS, lag in offset()) {
-        let mut wakee = task(level.wrapping_add(debt), NICE_0, MS);
-        wake(&mut wakee, level, cause::CAUSE_INTERRUPT);
-        let runner = running(&task(at(level, lag), NICE_0, 20 * MS), level, 10 * MS, false);
-        let cpu = runq { level, load: 2 * NICE_0 };
-        prop_assert!(delay(&wakee, &cpu, &runner, cause::CAUSE_INTERRUPT) >= debt);
+    fn protection_holds_only_against_an_equal_that_a_task_woke(level in moment(), now in moment(), ran in 0..4 * MS) {
+        let current = account { burst_ns: 0, ..task(level, NICE_0, 3 * MS) };
+        let (hold, cpu) = (holding(&current, level, RANK_NORMAL, now), runq { level, load: 2 * NICE_0 });
+        let after = |share, cause| {
+            delay(&wakee(level, share, MS, level, cause), cause, &hold, &cpu, now.wrapping_add(ran))
+        };
+        prop_assert_eq!(after(NICE_0, CAUSE_TASK), if ran < 3 * MS { NEVER } else { 0 });
+        prop_assert_eq!([after(5 * NICE_0, CAUSE_TASK), after(NICE_0, CAUSE_INTERRUPT)], [0, 0]);
     }
 
     #[test]
-    fn a_talker_is_left_its_short_slice(level in moment(), ran in 0..3 * MS) {
-        let wakee = task(level.wrapping_sub(30 * MS), NICE_0, MS);
-        let runner = running(&task(level, NICE_0, MS), level, ran, true);
-        prop_assert_eq!(delay(&wakee, &runq { level, load: 2 * NICE_0 }, &runner, cause::CAUSE_TASK), 3 * MS - ran);
-    }
-
-    #[test]
-    fn a_thread_stops_its_sibling_only_for_something_much_shorter(level in moment(), request in 50_000..3 * MS) {
-        let wakee = task(level.wrapping_sub(30 * MS), NICE_0, request);
-        let runner = runner { sibling: true, ..running(&task(level, NICE_0, 3 * MS), level, MS, false) };
-        let delay = delay(&wakee, &runq { level, load: 2 * NICE_0 }, &runner, cause::CAUSE_INTERRUPT);
-        prop_assert!((delay == 0) == (request <= 3 * MS / 2) && delay < 3 * MS);
+    fn a_lower_policy_never_preempts_and_idle_work_always_gives_way(
+        level in moment(), lags in [offset(), offset()], ranks in [any_rank(), any_rank()], cause in any_cause(),
+    ) {
+        let [waiter, current] = lags.map(|lag| task(at(level, lag), NICE_0, MS));
+        let (bid, hold) = (make_bid(&waiter, level, ranks[0], cause), holding(&current, level, ranks[1], 0));
+        let delay = takeover(&bid, &hold, &runq { level, load: 2 * NICE_0 }, 0);
+        prop_assert!(ranks[0] as u32 >= ranks[1] as u32 || delay == NEVER);
+        prop_assert!(ranks[1] != RANK_IDLE || ranks[0] == RANK_IDLE || delay == 0);
     }
 
     #[test]
     fn no_two_tasks_preempt_each_other(level in moment(), lags in [offset(), offset()], shares in [share(), share()]) {
         let [a, b] = [0, 1].map(|i| task(at(level, lags[i]), shares[i], MS));
         let cpu = runq { level, load: a.share + b.share };
-        let takes = |a, b| delay(a, &cpu, &running(b, level, 10 * MS, false), cause::CAUSE_TASK) == 0;
+        let takes = |a, b| delay(a, CAUSE_TASK, &holding(b, level, RANK_NORMAL, 0), &cpu, 0) == 0;
         prop_assert!(!(takes(&a, &b) && takes(&b, &a)));
     }
 
     #[test]
-    fn hastening_brings_a_deadline_in_and_no_further(
-        level in moment(), lag in offset(), own in share(), others in share(), wait in 0..100 * MS,
+    fn a_boost_inside_the_kernel_brings_a_deadline_in_and_leaves_the_lag(
+        level in moment(), owed in 0..20 * MS, own in share(), others in share(), wait in 0..100 * MS,
     ) {
-        let (mut waiter, cpu) = (task(at(level, lag), own, MS), runq { level, load: own + others });
-        let ahead = |waiter: &account| deadline(waiter, level).wrapping_sub(level) as i64;
+        let mut waiter = task(level.wrapping_add(to_vt(owed, own)), own, MS);
+        let (cpu, vtime) = (runq { level, load: own + others }, waiter.vtime);
+        let ahead = |waiter: &account| time_offset(deadline(waiter, level), level);
         let expected = ahead(&waiter).min(to_vt(wait, cpu.load) as i64);
-        hasten(&mut waiter, &cpu, wait);
-        prop_assert_eq!(ahead(&waiter), expected);
+        boost_within(&mut waiter, &cpu, wait, MS);
+        prop_assert_eq!((ahead(&waiter), waiter.vtime), (expected, vtime));
     }
 
     #[test]
@@ -126,12 +164,12 @@ proptest! {
     ) {
         let owing = |debt, share| task(level.wrapping_add(to_vt(debt, share)), share, MS);
         let (waiter, prev) = (owing(less, shares[0]), owing(more, shares[1]));
-        let (mut pick, mut leeway) = (pick::default(), 0);
-        for expected in [verdict::VERDICT_SKIP, verdict::VERDICT_TAKE] {
-            begin(&mut pick, level, leeway, &prev, 0);
-            prop_assert_eq!(offer(&mut pick, &waiter, deadline(&waiter, level)), expected);
-            leeway = pick.least_debt_ns + 1;
-        }
+        let mut pick = pick::default();
+        begin(&mut pick, level, 0, &prev, 0);
+        prop_assert_eq!(offer(&mut pick, &waiter, deadline(&waiter, level)), verdict::VERDICT_SKIP);
+        prop_assert!(lasts(&pick, shares[0]) <= 2 * MS);
+        again(&mut pick, &mut runq { level, load: 0 }, false, &prev, 0);
+        prop_assert_eq!(offer(&mut pick, &waiter, deadline(&waiter, level)), verdict::VERDICT_TAKE);
     }
 
     #[test]
@@ -151,20 +189,18 @@ proptest! {
         let yielder = task(level.wrapping_sub(15 * MS), NICE_0, MS);
         let hog = [task(level.wrapping_add(debt), NICE_0, 20 * MS)];
         prop_assert_eq!(choose(level, &yielder, 3, &hog), None);
-        prop_assert_eq!(choose(level, &yielder, 6, &hog), Some(0));
+        prop_assert_eq!(choose(level, &yielder, 8, &hog), Some(0));
     }
 
     #[test]
-    fn equals_take_whole_turns(request in 100_000..100 * MS) {
-        prop_assert!(!cuts_in(&task(0, NICE_0, request), false, request));
-        prop_assert!(cuts_in(&task(0, NICE_0, request), true, request));
-        prop_assert!(cuts_in(&task(0, NICE_0, request / 2), false, request));
-    }
-
-    #[test]
-    fn no_waiter_behind_a_busy_task_is_left_to_a_late_tick(delay in 0..10 * MS, tick in MS..=10 * MS) {
-        prop_assert_eq!(turn_ending(delay, tick, true) == ending::ENDING_LATER, delay >= tick);
-        prop_assert_eq!(turn_ending(delay, tick, false) == ending::ENDING_NOW, delay == 0);
+    fn a_timer_or_the_tick_comes_within_a_quantum_of_the_moment(
+        now in moment(), slice in 50_000..3 * MS, delay in 0..10 * MS, tick in MS..=10 * MS,
+    ) {
+        let hold = holding(&task(0, NICE_0, slice), 0, RANK_NORMAL, now);
+        let rings_at = timer(&hold, now.wrapping_add(delay), tick, now);
+        let after = if rings_at == 0 { tick } else { rings_at.wrapping_sub(now) };
+        let grace = if slice > MS / 2 { 0 } else { MS / 2 };
+        prop_assert!(after <= delay + 1 + grace);
     }
 
     #[test]
@@ -180,17 +216,27 @@ proptest! {
         prop_assert!(needs_rescue(15_000 * MS, 30_000 * MS, paid_at, now));
     }
 
+    /// At the bound of the gap two CPUs may swap tasks on purpose.
     #[test]
-    fn only_a_cpu_that_is_ahead_pulls_and_it_owes_at_most_a_slice(
-        progress in moment(), gap in offset(), loads in [share(), share()], share in share(), hot: bool,
+    fn a_pulled_hog_is_not_pulled_straight_back(
+        progress in moment(), gap in offset(), loads in [share(), share()], share in share(),
     ) {
-        let (own, peer) = (standing { progress: at(progress, gap), load: loads[0] }, standing { progress, load: loads[1] });
-        prop_assert!(!should_pull(own, peer, share, hot) || (gap > 0 && !should_pull(peer, own, share, hot)));
-        let mut pulled = task(progress, share, MS);
-        compensate(&mut pulled, own, peer, 20 * MS);
-        let owed = time_offset(progress, pulled.vtime);
-        prop_assert!((0..=gap.max(0)).contains(&owed) && to_ns(owed as u64, share) <= 20 * MS);
+        let own = standing { progress: at(progress, gap), load: loads[0] };
+        let peer = standing { progress, load: loads[1] + share };
+        let hog = waiter { share, wait_ns: NEVER, move_ns: MS, covered: false };
+        let after = (standing { load: loads[1], ..peer }, standing { load: loads[0] + share, ..own });
+        let bounced = pulls(&own, &peer, &hog) && pulls(&after.0, &after.1, &hog);
+        prop_assert!(!bounced || gap.unsigned_abs() >= max_gap_vt(own, peer).min(max_gap_vt(after.0, after.1)));
         prop_assert!((gap + progress_correction(own, peer)).unsigned_abs() <= max_gap_vt(own, peer));
+    }
+
+    #[test]
+    fn an_idle_cpu_pulls_whatever_waits_longer_than_its_move(
+        progress in [moment(), moment()], share in share(), wait_ns in 0..MS, move_ns in 0..MS,
+    ) {
+        let [own, peer] = [0, 1].map(|i| standing { progress: progress[i], load: i as u64 * share });
+        let waiter = waiter { share, wait_ns, move_ns, covered: false };
+        prop_assert_eq!(pulls(&own, &peer, &waiter), wait_ns >= move_ns);
     }
 }
 
@@ -206,9 +252,9 @@ fn every_strength_has_a_flag_or_a_tick_that_preempts() {
         let fallback = if local || tickless { 2 } else { 0 };
         assert_eq!(flag(STRENGTH_LAZY), if lazy > 0 { lazy } else { fallback });
     }
-    let auto = |local, background| preempt_strength(preempt_mode::MODE_AUTO, local, background);
+    let auto = |in_call, current| preempt_strength(preempt_mode::MODE_AUTO, in_call, current);
     assert_eq!(
-        [auto(true, false), auto(true, true), auto(false, false)],
+        [auto(true, RANK_NORMAL), auto(true, RANK_IDLE), auto(false, RANK_NORMAL)],
         [STRENGTH_LAZY, STRENGTH_IMMEDIATE, STRENGTH_IMMEDIATE]
     );
 }

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use scx_now::stats::bucket_end_ns;
 use scx_now_native::*;
 
+use crate::calls::*;
 use crate::{MS, moment, seeded, share};
 
 proptest! {
@@ -58,36 +59,35 @@ proptest! {
     }
 
     #[test]
-    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, earned: u64, advance: u64) {
-        prop_assert!(earning_ns(slept, earned, advance) <= slept.min(32 * MS));
-        prop_assert_eq!(earning_ns(slept, 0, advance), 0);
+    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, ran: u64, share in share(), load: u64) {
+        prop_assert!(earning_ns(slept, ran, share, load) <= slept.min(32 * MS));
+        prop_assert_eq!(earning_ns(slept, 0, share, load), 0);
     }
 
     #[test]
     fn quota_costs_are_exact(quota in 1000..1u64 << 40, period in 1000..=1_000_000u64, ran in 0..60_000 * MS) {
-        let cost = quota_cost_ns(quota_of(quota, period, 0), ran);
+        let cost = cost(&quota_of(quota, period, 0, 0), ran);
         prop_assert_eq!(u128::from(cost), u128::from(ran) * u128::from(period) / u128::from(quota));
     }
 
     #[test]
-    fn a_parked_task_waits_for_its_group_and_at_most_a_quarter_period_more(
-        now in moment(), owed in 0..1000 * MS, quota in 1000..400_000u64, ran in 0..100 * MS, share in share(), whole in share(),
-    ) {
-        let paid_at = now.wrapping_add(owed);
-        let release = quota_release_at(quota_of(quota, 100_000, 0), paid_at, now, ran, share, whole);
-        prop_assert!((0..=25 * MS as i64).contains(&time_offset(release, paid_at)));
+    fn a_group_starts_again_in_the_step_in_which_it_has_paid(paid_at in moment(), period_us in 1000..=1_000_000u64, seed: u64) {
+        let quota = quota_of(1000, period_us, 0, seed);
+        let start = step_at(&quota, paid_at);
+        prop_assert!(paid_at.wrapping_sub(start) < (period_us * 1000).min(17 * MS));
+        prop_assert_eq!(step_at(&quota, start), start);
     }
 
     #[test]
-    fn a_rested_group_may_spend_its_quota_and_burst(
-        now in moment(), quota_us in 1000..1_000_000u64, period_us in 1000..=1_000_000u64, burst_us in 0..1_000_000u64,
+    fn a_rested_group_may_spend_its_quota_and_burst_and_no_more(
+        now in moment(), quota_us in 1000..1_000_000u64, period_us in 1000..=1_000_000u64, burst_us in 0..1_000_000u64, seed: u64,
     ) {
-        let quota = quota_of(quota_us, period_us, burst_us);
-        let rested = quota_expire(quota, now.wrapping_sub(1 << 50), now);
-        let after = |us: u64| rested.wrapping_add(quota_cost_ns(quota, us * 1000));
+        let quota = quota_of(quota_us, period_us, burst_us, seed);
+        let rested = expire(&quota, now.wrapping_sub(1 << 50), now);
+        let start = |us: u64| step_at(&quota, rested.wrapping_add(cost(&quota, us * 1000)));
         let allowance_us = quota_us + burst_us.min(quota_us);
-        prop_assert!(!time_after(after(allowance_us * 998 / 1000), now));
-        prop_assert!(time_after(after(allowance_us + 1), now));
+        prop_assert!(!time_after(start(allowance_us * 998 / 1000), now));
+        prop_assert!(time_after(start(allowance_us + 1), now));
     }
 
     #[test]
@@ -106,11 +106,16 @@ proptest! {
         prop_assert_eq!(speed_request(previous, current, window, window), 1024);
         prop_assert!(speed_request(previous, current, 0, window) < previous.max(1));
     }
+
+    #[test]
+    fn a_long_sleep_does_not_slow_a_burst(current in 200..=1024u32, ran in 0..20 * MS, slept in 8 * MS..10_000 * MS) {
+        prop_assert_eq!(task_speed(0, current, ran, slept), task_speed(0, current, ran, 8 * MS));
+    }
 }
 
 #[test]
 fn the_extremes_fit() {
-    assert_eq!(quota_of(u64::MAX, 100_000, 0).quota_us, 0);
-    assert_eq!(quota_of(u64::MAX / 1000, 100_000, 0).quota_us, 0);
+    assert_eq!(quota_of(u64::MAX, 100_000, 0, 0).quota_us, 0);
+    assert_eq!(quota_of(u64::MAX / 1000, 100_000, 0, 0).quota_us, 0);
     assert_eq!([hist_bucket(0), hist_bucket(u64::MAX)], [0, HIST_BUCKETS - 1]);
 }

@@ -3,9 +3,9 @@
 
 use proptest::prelude::*;
 use scx_now_native::core::*;
-use scx_now_native::{clamp, core as Core, is_enough, nth_choice, sizes, usage_after, wanted_core};
+use scx_now_native::{clamp, core as Core, nth_choice, sizes, wanted_core};
 
-use crate::{MS, seeded};
+use crate::seeded;
 
 /// Where a whole core of a class, or a thread of one, comes in the order for `wanted`.
 fn rank(wanted: Core, class: Core, whole: bool) -> u32 {
@@ -45,16 +45,5 @@ proptest! {
         let need = if frugal { min } else { max };
         prop_assert!(size >= need);
         prop_assert!(size < 1024 || max > medium);
-    }
-
-    #[test]
-    fn packed_cpus_are_never_more_than_half_busy(count in 0..=8u32, usage in 0..=8192u32) {
-        prop_assert!(!is_enough(count, usage) || 2 * usage < count * 1024);
-    }
-
-    #[test]
-    fn usage_settles_at_the_busy_part(percent in 0..=100u64, window in 8 * MS..200 * MS) {
-        let usage = (0..100).fold(512, |usage, _| usage_after(usage, window * percent / 100, window));
-        prop_assert!(u64::from(usage).abs_diff(percent * 1024 / 100) <= 10);
     }
 }

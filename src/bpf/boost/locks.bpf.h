@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Lock holders. While a task sleeps for a lock, a timer looks for the task that stands in its way,
+ * and has that one's CPU boost it. The boost ends when the holder wakes another task, which is when
+ * it lets go. The holder pays for it, and so does the waiter, which outlives the boost. So threads
+ * that wait for each other gain nothing. Nothing is boosted unless somebody has waited.
+ */
+#pragma once
+
+#include "../kernel/locks.bpf.h"
+#include "exit.bpf.h"
+
+#define WATCHED 8
+
+/* The pids that last went to sleep for a lock on one CPU. The timer reads it with no lock. */
+struct lock_watch {
+	struct bpf_timer timer;
+	s32 waiters[WATCHED];
+	u32 added;
+	u32 armed;
+};
+
+DEFINE_ARRAY(lock_watches, struct lock_watch, 0);
+
+SEC("tp_btf/contention_begin")
+int BPF_PROG(begin_contention, void *lock, unsigned int flags)
+{
+	struct task_ctx *t;
+
+	if ((flags == LCB_F_MUTEX || flags == LCB_F_READ || flags == LCB_F_WRITE) &&
+	    (t = task_ctx(bpf_get_current_task_btf()))) {
+		t->boost.lock = (u64)lock;
+		t->boost.lock_kind = flags == LCB_F_MUTEX ? LOCK_MUTEX : LOCK_RWSEM;
+	}
+	return 0;
+}
+
+SEC("tp_btf/contention_end")
+int BPF_PROG(end_contention, void *lock, int result)
+{
+	struct task_ctx *t = task_ctx(bpf_get_current_task_btf());
+
+	if (t && t->boost.lock == (u64)lock)
+		t->boost.lock_kind = LOCK_NONE;
+	return 0;
+}
+
+/*
+ * Ask for a boost for the task with @pid, if it waits. Only a @kernel lock takes it past its quota.
+ * If @address is not 0, the task has to be there.
+ */
+__noinline bool ask_for_boost(s32 pid, u64 address, bool kernel, u64 now)
+{
+	struct task_struct *p = pid > 0 ? bpf_task_from_pid(pid) : NULL;
+	struct allowance allowance;
+	struct task_ctx *t;
+	struct cpu_ctx *c;
+	bool asked = false;
+
+	if (!p)
+		return false;
+	if ((!address || address == (u64)p) && (t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) &&
+	    (t->state == STATE_WAITING || t->state == STATE_THROTTLED) &&
+	    (!spend_quota(t, 0, &allowance, now) || (kernel && !allowance.overdrawn))) {
+		WRITE_ONCE(c->boost.asked, pid);
+		kick(c->id, SCX_KICK_PREEMPT);
+		asked = true;
+	}
+	bpf_task_release(p);
+	return asked;
+}
+
+static bool boost_blocker(const struct task_ctx *t, u64 now)
+{
+	struct blockers b = {};
+
+	if (t->boost.lock_kind == LOCK_USER)
+		return ask_for_boost(t->boost.owner, 0, false, now);
+	find_blockers(t->boost.lock, t->boost.lock_kind == LOCK_MUTEX, &b);
+	/*
+	 * A task that has been woken to take the lock goes first. Until it has run and asked for a
+	 * handoff, the owner would take the lock again each time that it lets go.
+	 */
+	return ask_for_boost(task_struct_at(b.next)->pid, b.next, true, now) ||
+	       ask_for_boost(task_struct_at(b.owner)->pid, b.owner, true, now);
+}
+
+/* Returns when to look again, which is less often the longer it takes, or NEVER_NS. */
+__noinline u64 help_waiter(s32 pid, u64 now)
+{
+	struct task_struct *p = pid ? bpf_task_from_pid(pid) : NULL;
+	u64 delay_ns = NEVER_NS;
+	struct task_ctx *t;
+	struct cpu_ctx *c;
+
+	if (!p)
+		return NEVER_NS;
+	if ((t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) && t->state == STATE_ASLEEP &&
+	    t->boost.lock_kind != LOCK_NONE && time_before(now, t->since + STARVED_NS)) {
+		delay_ns = at_least(time_delta(now, t->since) / 4, QUANTUM_NS);
+		if (can_lend(&t->account, level_of(c), t->boost.lent_ns, !nr_runnable(c)) &&
+		    !is_over_quota(p, t, now) && boost_blocker(t, now)) {
+			t->boost.lent_ns += QUANTUM_NS;
+			count(loans);
+		}
+	}
+	bpf_task_release(p);
+	return delay_ns;
+}
+
+static __always_inline void watch_locks_in(struct lock_watch *watch, u64 delay_ns)
+{
+	if (!__sync_lock_test_and_set(&watch->armed, true) && has_timers &&
+	    bpf_timer_start(&watch->timer, delay_ns, 0)) {
+		WRITE_ONCE(watch->armed, false);
+		complain(NOTICE_NO_TIMER);
+	}
+}
+
+static __always_inline void check_locks(struct lock_watch *watch)
+{
+	u64 now = clock_now(), delay_ns = NEVER_NS;
+
+	__sync_lock_test_and_set(&watch->armed, false);
+	for (int i = 0; i < WATCHED; i++)
+		delay_ns = at_most(delay_ns, help_waiter(READ_ONCE(watch->waiters[i]), now));
+	if (delay_ns != NEVER_NS)
+		watch_locks_in(watch, at_most(delay_ns, SLICE_NS));
+}
+
+static int on_lock_timer(void *map, int *cpu, struct lock_watch *watch)
+{
+	check_locks(watch);
+	return 0;
+}
+
+/* Without timers, the tick looks. */
+static __always_inline void locks_tick(u32 cpu)
+{
+	struct lock_watch *watch;
+
+	if (!has_timers && (watch = bpf_map_lookup_elem(&lock_watches, &cpu)) && watch->armed)
+		check_locks(watch);
+}
+
+/*
+ * @mutex is the pthread mutex that @p waits for, if that is its lock. The owner's field is 0 for an
+ * instant at each end of a hold, where the owner may have been stopped. The best guess is then the
+ * thread that @p last waited for.
+ */
+__noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+			  u32 cpu, u64 mutex)
+{
+	struct lock_watch *watch = bpf_map_lookup_elem(&lock_watches, &cpu);
+	bool watched = false;
+	s32 tid;
+
+	if (mutex && (tid = user_mutex_owner(mutex)))
+		t->boost.owner = thread_called(p, tid);
+	if (!watch || (mutex && !t->boost.owner))
+		return 0;
+	if (mutex)
+		t->boost.lock_kind = LOCK_USER;
+	for (int i = 0; i < WATCHED; i++)
+		watched |= watch->waiters[i] == p->pid;
+	if (!watched)
+		WRITE_ONCE(watch->waiters[watch->added++ % WATCHED], p->pid);
+	watch_locks_in(watch, QUANTUM_NS);
+	return 0;
+}
+
+static __always_inline void locks_sleep(struct task_struct *p, struct task_ctx *t,
+					const struct cpu_ctx *c)
+{
+	u64 mutex = t->boost.lock_kind || !p->__state ? 0 : awaited_user_mutex(p);
+
+	if (t->boost.lock_kind || mutex)
+		watch_lock(p, t, c->id, mutex);
+}
+
+/* Before the account returns to its CPU @home. A boost cannot have outlasted the sleep. */
+static __always_inline void locks_wake(struct task_ctx *t, u64 now)
+{
+	const struct cpu_ctx *home;
+
+	if (t->boost.lock_kind == LOCK_USER)
+		t->boost.lock_kind = LOCK_NONE;
+	if (t->boost.lent_ns && (home = cpu_ctx(t->cpu))) {
+		account_pay(&t->account, level_of(home),
+			    at_most(t->boost.lent_ns, time_delta(now, t->since + QUANTUM_NS)));
+		t->boost.lent_ns = 0;
+	}
+}
+
+/* The current task of @here has woken another. */
+static __always_inline void locks_waker(struct task_ctx *t, const struct cpu_ctx *here)
+{
+	if (is_boosted(t, BOOST_HOLDER)) {
+		account_end_slice(&t->account);
+		kick(here->id, SCX_KICK_PREEMPT);
+	}
+}
+
+static __always_inline s32 locks_init(u32 cpu)
+{
+	struct lock_watch *watch;
+
+	if (!has_timers)
+		return 0;
+	watch = bpf_map_lookup_elem(&lock_watches, &cpu);
+	if (!watch || bpf_timer_init(&watch->timer, &lock_watches, CLOCK_MONOTONIC))
+		return -ENOMEM;
+	return bpf_timer_set_callback(&watch->timer, on_lock_timer);
+}

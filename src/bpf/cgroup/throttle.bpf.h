@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Holding tasks back for cpu.max; quota.h says when.
+ *
+ * A throttled task waits in a second queue of its CPU, in order of when it is next to be looked at.
+ * The CPU's timer has it do that from dispatch(), so nothing runs while nothing is throttled.
+ */
+#pragma once
+
+#include "../core/timer.bpf.h"
+#include "member.bpf.h"
+
+/* How soon a throttled task notices a signal or a raised quota. */
+#define THROTTLE_CHECK_NS (40 * MSEC)
+
+static __always_inline u64 throttled_queue_of(const struct cpu_ctx *c)
+{
+	return MAX_CPUS + c->id;
+}
+
+/* What all the quotas above a task say. */
+struct allowance {
+	u64 now;
+	u64 start_at;  /* when it may run */
+	u64 runway_ns; /* and for how long, if that is now */
+	u64 limiter;   /* the group that holds it back longest */
+	bool overdrawn;
+};
+
+/* Take @ran_ns out of one group's quota, and return its parent. */
+__noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_nonnull)
+{
+	struct group *g = group(id);
+	u64 paid_at, start_at, runners;
+
+	if (!g)
+		return ROOT_GROUP;
+	if (!g->quota.quota_us)
+		return g->parent;
+	paid_at = READ_ONCE(g->paid_at);
+	if (ran_ns) {
+		/* If this fails, another CPU has just done it. */
+		__sync_val_compare_and_swap(&g->paid_at, paid_at,
+					    quota_expire(&g->quota, paid_at, out->now));
+		paid_at = __sync_add_and_fetch(&g->paid_at, quota_cost_ns(&g->quota, ran_ns));
+	}
+	start_at = quota_step_at(&g->quota, paid_at);
+	if (time_after(start_at, out->start_at)) {
+		out->start_at = start_at;
+		out->limiter = id;
+	}
+	runners = at_most(time_delta(g->width, 0) / UNIT, nr_cpus);
+	out->runway_ns =
+		at_most(out->runway_ns, quota_runway_ns(&g->quota, paid_at, runners, out->now));
+	out->overdrawn |= quota_is_overdrawn(&g->quota, paid_at, out->now);
+	return g->parent;
+}
+
+/* Take @ran_ns, which may be 0, out of every quota above @t. Returns whether it has to stop. */
+__noinline bool spend_quota(const struct task_ctx *t __arg_nonnull, u64 ran_ns,
+			    struct allowance *out __arg_nonnull, u64 now)
+{
+	*out = (struct allowance){ now, now, NEVER_NS };
+	for (u64 id = t->member.limiter; id != ROOT_GROUP && can_loop;)
+		id = spend_in_group(id, ran_ns, out);
+	return time_after(out->start_at, now);
+}
+
+/* Kernel threads are exempt, and a task that exits is soon done. */
+static __always_inline bool is_limited(const struct task_struct *p, const struct task_ctx *t)
+{
+	return t->member.limiter != ROOT_GROUP && !(p->flags & (PF_EXITING | PF_KTHREAD));
+}
+
+static __always_inline bool is_over_quota(const struct task_struct *p, const struct task_ctx *t,
+					  u64 now)
+{
+	struct allowance allowance;
+
+	return is_limited(p, t) && spend_quota(t, 0, &allowance, now);
+}
+
+static __always_inline void throttle_charge(const struct task_ctx *t, u64 ran_ns, u64 now)
+{
+	struct allowance allowance;
+
+	if (t->member.limiter != ROOT_GROUP)
+		spend_quota(t, ran_ns, &allowance, now);
+}
+
+static void check_throttled_at(struct cpu_ctx *c, u64 at)
+{
+	c->throttle.check_at =
+		(c->throttle.check_at ? time_earlier(c->throttle.check_at, at) : at) | 1;
+}
+
+/*
+ * The key for the queue of throttled tasks. Among very many, each is looked at less often for a
+ * signal, so that it costs no more in all.
+ */
+static u64 next_check_at(struct cpu_ctx *c, u64 start_at, u64 now)
+{
+	u64 most_ns = at_least(THROTTLE_CHECK_NS,
+			       scx_bpf_dsq_nr_queued(throttled_queue_of(c)) * QUANTUM_NS);
+	u64 at = time_earlier(start_at, now + most_ns);
+
+	check_throttled_at(c, at);
+	return at;
+}
+
+/* Returns the key. The task stays in its group's load, so that the others' shares stay as well. */
+__noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			struct allowance *out __arg_nonnull, u64 now)
+{
+	count(throttles);
+	set_state(t, c, STATE_THROTTLED, now);
+	if (!t->member.claim)
+		settle(t, c, true, now);
+	spend_quota(t, 0, out, now);
+	return next_check_at(c, out->start_at, now);
+}
+
+static void unthrottle(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+{
+	count_by(throttled_ns, time_delta(now, t->since));
+	set_state(t, c, STATE_WAITING, now);
+}

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Where tasks wait. Each CPU has a queue in order of deadline. Each LLC lists its CPUs that have a
+ * waiter which is worth moving: a CPU lists itself, and whoever finds nothing there strikes it off.
+ */
+#pragma once
+
+#include "task.bpf.h"
+
+/* What the kernel is told. It never runs out by itself, so only resched_at() ends a slice. */
+#define KERNEL_SLICE_NS NEVER_NS
+
+static __always_inline u64 queue_of(const struct cpu_ctx *c)
+{
+	return c->id;
+}
+
+static __always_inline u64 *list_word(struct llc *llc, u32 member)
+{
+	return &llc->listed[member / 64 % LLC_WORDS];
+}
+
+static __always_inline void enlist(const struct cpu_ctx *c)
+{
+	struct llc *llc = llc_at(c->place.llc);
+	u64 bit = 1ULL << c->place.member % 64;
+
+	if (llc && !(READ_ONCE(*list_word(llc, c->place.member)) & bit))
+		__sync_fetch_and_or(list_word(llc, c->place.member), bit);
+}
+
+static __always_inline bool has_waiters(const struct cpu_ctx *c)
+{
+	return nr_runnable(c) > (c->shown.running || c->shown.called);
+}
+
+static __always_inline bool any_listed(const struct llc *llc)
+{
+	u64 any = 0;
+
+	for (int i = 0; i < LLC_WORDS; i++)
+		any |= READ_ONCE(llc->listed[i]);
+	return any;
+}
+
+/* BPF cannot count trailing zeroes. */
+static __always_inline u32 lowest_bit(u64 word)
+{
+	u64 bits = (word & -word) - 1;
+
+	bits -= bits >> 1 & 0x5555555555555555;
+	barrier_var(bits);
+	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+}
+
+/* The first member from @from on, going round, that is listed; or -1. */
+__noinline s32 next_member(u32 index, u32 from)
+{
+	struct llc *llc = llc_at(index);
+
+	for (u32 i = 0; llc && i <= LLC_WORDS; i++) {
+		u32 first = (from / 64 + i) % LLC_WORDS * 64;
+		u64 word = READ_ONCE(*list_word(llc, first)) & ~0ULL << (i ? 0 : from % 64);
+
+		if (word)
+			return first + lowest_bit(word);
+	}
+	return -1;
+}
+
+/* The CPU of a listed @member, or -1 if it turns out to have no waiter. */
+__noinline s32 listed_cpu(u32 index, u32 member)
+{
+	const struct llc_shape *shape = llc_shape(index);
+	struct llc *llc = llc_at(index);
+	struct cpu_ctx *c;
+
+	if (!shape || !llc || !(c = cpu_ctx(shape->cpus[HEAP_INDEX(member)])))
+		return -1;
+	if (has_waiters(c))
+		return c->id;
+	__sync_fetch_and_and(list_word(llc, member), ~(1ULL << member % 64));
+	/* It may have just found itself listed. */
+	if (has_waiters(c))
+		enlist(c);
+	return -1;
+}
+
+/* Have @cpu look for work on @c first. */
+static void ask_to_pull(s32 cpu, const struct cpu_ctx *c, u64 flags)
+{
+	struct cpu_ctx *other = cpu_ctx(cpu);
+
+	if (other && other != c)
+		WRITE_ONCE(other->shown.pull, c->id + 1);
+	kick(cpu, flags);
+}
+
+/* Move @p, which @it can reach, to @queue. Only from a CPU's own dispatch(). */
+static __always_inline bool move_to_queue(struct bpf_iter_scx_dsq *it, struct task_struct *p,
+					  u64 queue, u64 key)
+{
+	scx_bpf_dsq_move_set_vtime(it, key);
+	return scx_bpf_dsq_move_vtime(it, p, queue, 0);
+}

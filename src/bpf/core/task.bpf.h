@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What is kept for each task, and the one function that moves it from state to state. */
+#pragma once
+
+#include "cpu.bpf.h"
+
+/*
+ *   NEW, ASLEEP --enqueue--> WAITING --dispatch--> RUNNING --> ASLEEP
+ *                             |   ^                   |
+ *                             v   |                   '--> STOPPED --enqueue--> WAITING
+ *                           THROTTLED
+ *
+ * From WAITING on, a task is part of its CPU's load.
+ */
+enum task_state {
+	STATE_NEW,
+	STATE_ASLEEP, /* or in another class */
+	STATE_THROTTLED,
+	STATE_WAITING,
+	STATE_RUNNING,
+	STATE_STOPPED, /* it has lost its CPU, and enqueue() is next */
+};
+
+/* Written under the lock of the task's run queue. Each struct belongs to one other folder. */
+struct task_ctx {
+	struct account account;
+	u64 charged_ns; /* the kernel's total of its run time, at the last charge */
+	u64 since;	/* when it last stopped or woke */
+	s32 cpu;	/* against whose level the vtime is measured; -1 before it has one */
+	u32 weight;
+	u8 state;
+	u8 rank;      /* by its policy alone */
+	bool woken;   /* it has not run since it woke */
+	bool counted; /* in nr_light */
+
+	struct task_wake wake;
+	struct task_boost boost;
+	struct task_power power;
+	struct task_member member;
+	struct task_trace trace;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct task_ctx);
+} task_storage SEC(".maps");
+
+/*
+ * Where task storage is not safe, only the tasks that do not fit in here use it. The key is the
+ * task's address, and the entry goes before the task does.
+ */
+DEFINE_HASH(tasks, struct task_ctx, 1);
+
+/* NULL if there was no memory for it. Such a task still runs, and each enqueue() tries again. */
+static __always_inline struct task_ctx *task_ctx(struct task_struct *p)
+{
+	u64 address = (u64)p;
+	struct task_ctx *t;
+
+	if (!has_safe_task_storage() && (t = bpf_map_lookup_elem(&tasks, &address)))
+		return t;
+	return bpf_task_storage_get(&task_storage, p, NULL, 0);
+}
+
+/* Of the task that @cpu runs. The kernels that lack a safe pointer to it have the hash. */
+static __always_inline struct task_ctx *current_ctx(s32 cpu)
+{
+	struct task_struct *curr;
+	u64 address;
+
+	if (has_safe_task_storage())
+		return (curr = scx_bpf_cpu_curr(cpu)) ? task_ctx(curr) : NULL;
+	address = (u64)current_of(cpu);
+	return bpf_map_lookup_elem(&tasks, &address);
+}
+
+static __always_inline void create_task_ctx(struct task_struct *p)
+{
+	static struct task_ctx new = { .account.share = NICE_0_SHARE, .cpu = -1 };
+	u64 address = (u64)p;
+
+	if ((has_safe_task_storage() || bpf_map_update_elem(&tasks, &address, &new, BPF_ANY)) &&
+	    !bpf_task_storage_get(&task_storage, p, &new, BPF_LOCAL_STORAGE_GET_F_CREATE))
+		complain(NOTICE_NO_TASK);
+}
+
+static void delete_task_ctx(struct task_struct *p)
+{
+	u64 address = (u64)p;
+
+	if (!has_safe_task_storage())
+		bpf_map_delete_elem(&tasks, &address);
+}
+
+static __always_inline bool is_in_load(const struct task_ctx *t)
+{
+	return t->state >= STATE_WAITING;
+}
+
+/* A throttled task's lag stands still, so its vtime is kept against a level of 0. */
+static __always_inline u64 level_for(const struct task_ctx *t, const struct cpu_ctx *c)
+{
+	return t->state == STATE_THROTTLED ? 0 : level_of(c);
+}
+
+static __always_inline void add_to_load(struct cpu_ctx *c, s64 share, s32 count)
+{
+	__sync_fetch_and_add(&c->shown.runq.load, share);
+	__sync_fetch_and_add(&c->shown.nr_runnable, count);
+}
+
+static __always_inline void count_as_light(struct task_ctx *t, struct cpu_ctx *c, bool counted)
+{
+	if (t->counted != counted)
+		__sync_fetch_and_add(&c->shown.nr_light, counted ? 1 : -1);
+	t->counted = counted;
+}
+
+/* For how long has a sleeper been away from @home, if that has idled meanwhile? Otherwise 0. */
+static __always_inline u64 idle_sleep_ns(const struct task_ctx *t, const struct cpu_ctx *home,
+					 u64 now)
+{
+	if (t->state != STATE_ASLEEP || time_before(READ_ONCE(home->shown.idled_at), t->since))
+		return 0;
+	return time_delta(now, t->since) | 1;
+}
+
+/* The one place where a task's state or CPU changes. @home is its CPU so far. */
+static __always_inline void change_state(struct task_ctx *t, struct cpu_ctx *home,
+					 struct cpu_ctx *c, enum task_state state, u64 now)
+{
+	bool was_in = is_in_load(t), is_in = state >= STATE_WAITING, moves = home != c;
+
+	count_as_light(t, home, false);
+	if (was_in && (moves || !is_in))
+		add_to_load(home, -t->account.share, -1);
+	if (moves || t->state == STATE_THROTTLED || state == STATE_THROTTLED)
+		account_move(&t->account, level_for(t, home),
+			     state == STATE_THROTTLED ? 0 : level_of(c));
+	if (is_in && t->state < STATE_THROTTLED)
+		account_return(&t->account, &c->shown.runq, idle_sleep_ns(t, home, now));
+	if (is_in && (moves || !was_in))
+		add_to_load(c, t->account.share, 1);
+	t->cpu = c->id;
+	t->state = state;
+}
+
+__noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			  enum task_state state, u64 now)
+{
+	struct cpu_ctx *home = cpu_ctx(t->cpu);
+
+	if (home)
+		change_state(t, home, c, state, now);
+	return 0;
+}
+
+/* Needs the run queue lock of @c. */
+static __always_inline void set_state(struct task_ctx *t, struct cpu_ctx *c, enum task_state state,
+				      u64 now)
+{
+	if (t->cpu == c->id)
+		change_state(t, c, c, state, now);
+	else
+		change_cpu(t, c, state, now);
+}
+
+static __always_inline void set_share(struct task_ctx *t, struct cpu_ctx *c, u64 share)
+{
+	if (share == t->account.share)
+		return;
+	if (is_in_load(t))
+		add_to_load(c, share - t->account.share, 0);
+	account_reweigh(&t->account, level_for(t, c), share);
+}
+
+static __always_inline void renew(const struct task_struct *p, struct account *a)
+{
+	u64 fixed_ns = requested_slice_ns(p) ?: preempt_mode == MODE_OFF ? slice_ns : 0;
+
+	account_renew(a, fixed_ns ?: MIN_SLICE_NS, fixed_ns ?: slice_ns);
+}

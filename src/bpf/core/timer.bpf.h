@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * One timer for each CPU, which has it call dispatch() when its tick is too coarse or is off.
+ *
+ * Cancelling a timer costs more than letting it ring. So it rings when it was set to, and only then
+ * finds out whether it is still wanted, and for when.
+ *
+ * PREEMPT_RT has no BPF timers. Slices end at the tick there, and every dispatch() and tick looks
+ * whether the first of the other moments has come. A thread of the loader sleeps until then, so
+ * that some CPU does.
+ */
+#pragma once
+
+#include "queue.bpf.h"
+
+struct resched_timer {
+	struct bpf_timer timer;
+};
+
+DEFINE_ARRAY(timers, struct resched_timer, 0);
+
+/* Without timers, that first moment, or 0. */
+u64 first_timer_at;
+
+/* Timers run on another clock than ours, so the time is relative. */
+__noinline int start_timer(struct cpu_ctx *c __arg_nonnull, u64 at, u64 now)
+{
+	u64 first_at = READ_ONCE(first_timer_at);
+	struct resched_timer *timer;
+	u32 cpu = c->id;
+
+	if (!may_interrupt())
+		return 0;
+	if (!has_timers) {
+		if (!first_at || time_before(at, first_at)) {
+			WRITE_ONCE(first_timer_at, at);
+			notify(NOTICE_TIMER, time_delta(at, now));
+		}
+		return 0;
+	}
+	WRITE_ONCE(c->timer.rings_at, at);
+	timer = bpf_map_lookup_elem(&timers, &cpu);
+	if (!timer || bpf_timer_start(&timer->timer, time_delta(at, now), 0)) {
+		WRITE_ONCE(c->timer.rings_at, 0);
+		complain(NOTICE_NO_TIMER);
+	}
+	return 0;
+}
+
+/* Have @c dispatch at @at, or for 0 not at all. Needs its run queue lock. */
+static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
+{
+	u64 rings_at;
+
+	/* The exchange orders this against on_timer(), so that one of the two sees the other. */
+	__sync_lock_test_and_set(&c->timer.wanted_at, at);
+	if (!at)
+		return;
+	/* One that should have rung a tick ago has been lost, with a CPU that went offline. */
+	rings_at = READ_ONCE(c->timer.rings_at);
+	if (!rings_at || time_after(rings_at, at) || time_before(rings_at + tick_ns, now))
+		start_timer(c, at, now);
+}
+
+/* A kick is dropped while a higher class has the CPU, so others are asked in turn to do its work.
+ */
+__noinline int timer_expired(struct cpu_ctx *c __arg_nonnull, u64 now)
+{
+	const struct cpumask *online;
+	s32 helper;
+
+	kick(c->id, SCX_KICK_PREEMPT);
+	if (!is_away(c))
+		return 0;
+	online = scx_bpf_get_online_cpumask();
+	helper = bpf_cpumask_any_distribute(online);
+	scx_bpf_put_cpumask(online);
+	ask_to_pull(helper, c, SCX_KICK_PREEMPT);
+	start_timer(c, (now + SLICE_NS) | 1, now);
+	return 0;
+}
+
+static int on_timer(void *map, int *cpu, struct resched_timer *timer)
+{
+	struct cpu_ctx *c = cpu_ctx(*cpu);
+	u64 rang_at, wanted_at;
+
+	if (!c)
+		return 0;
+	/* An idle CPU's cached clock can be stale, but the timer proves that this time has come. */
+	rang_at = __sync_lock_test_and_set(&c->timer.rings_at, 0);
+	wanted_at = READ_ONCE(c->timer.wanted_at);
+	if (wanted_at && rang_at && time_after(wanted_at, rang_at))
+		start_timer(c, wanted_at, rang_at);
+	else if (wanted_at)
+		timer_expired(c, rang_at ?: wanted_at);
+	return 0;
+}
+
+__noinline int expire_timers(u64 now)
+{
+	u32 cpu;
+
+	__sync_lock_test_and_set(&first_timer_at, 0);
+	bpf_for(cpu, 0, nr_cpus) {
+		struct cpu_ctx *c = cpu_ctx(cpu);
+		u64 at = c ? READ_ONCE(c->timer.wanted_at) : 0;
+
+		if (c && at && time_after(at, now))
+			start_timer(c, at, now);
+		else if (c && at)
+			timer_expired(c, now);
+	}
+	return 0;
+}
+
+static __always_inline void poll_timers(u64 now)
+{
+	if (!has_timers && READ_ONCE(first_timer_at) && !time_before(now, first_timer_at))
+		expire_timers(now);
+}
+
+static __always_inline s32 timer_init(u32 cpu)
+{
+	struct resched_timer *timer;
+
+	if (!has_timers)
+		return 0;
+	timer = bpf_map_lookup_elem(&timers, &cpu);
+	if (!timer || bpf_timer_init(&timer->timer, &timers, CLOCK_MONOTONIC))
+		return -ENOMEM;
+	return bpf_timer_set_callback(&timer->timer, on_timer);
+}

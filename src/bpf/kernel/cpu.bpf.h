@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What the kernel knows of a CPU: its clock, its current task and its context; and kicks. */
+#pragma once
+
+#include "registers.bpf.h"
+
+#define SCHED_BATCH 3
+#define SCHED_IDLE 5
+#define SCHED_EXT 7
+#define MAX_RT_PRIO 100
+
+static __always_inline struct rq *run_queue(s32 cpu)
+{
+	return bpf_per_cpu_ptr(&runqueues, cpu);
+}
+
+static __always_inline struct task_struct *current_of(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+
+	return rq ? rq->curr : NULL;
+}
+
+/* Does a task of a higher class have @cpu? The kernel does not always say when one comes or goes.
+ */
+__noinline bool is_taken_away(s32 cpu)
+{
+	struct task_struct *curr = current_of(cpu);
+
+	if (!curr || (curr->flags & PF_IDLE))
+		return false;
+	return curr->prio < MAX_RT_PRIO || (partial && curr->policy != SCHED_EXT);
+}
+
+/* The bundled types are from a kernel that does not account for interrupts. */
+struct rq___irq {
+	struct sched_avg avg_irq;
+} __attribute__((preserve_access_index));
+
+/* The part of @cpu, out of 1024, that higher classes and interrupts have taken of late. */
+__noinline u64 pressure_on(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+	struct rq___irq *irq = (void *)rq;
+
+	if (!rq)
+		return 0;
+	return rq->avg_rt.util_avg + rq->avg_dl.util_avg +
+	       (bpf_core_field_exists(irq->avg_irq) ? irq->avg_irq.util_avg : 0);
+}
+
+/*
+ * A softirq inside a system call is no interrupt: over loopback it runs in the sender. The bundled
+ * bpf_in_hardirq() misses that 7.3 moved the bits.
+ */
+static __always_inline bool in_interrupt(void)
+{
+	u32 count = get_preempt_count();
+
+	if (count & (LINUX_KERNEL_VERSION >= KERNEL_VERSION(7, 3, 0) ? 0x0f000000 : 0x000f0000))
+		return true;
+	return (count & SOFTIRQ_OFFSET) && !in_system_call(bpf_get_current_task_btf());
+}
+
+/* Older kernels leave the tick off if a task with a finite slice takes over from the idle task. */
+static bool restarts_tick(void)
+{
+	return LINUX_KERNEL_VERSION >= KERNEL_VERSION(7, 3, 0);
+}
+
+/* From when a CPU begins to go offline until any comes online. It only saves asking the kernel. */
+bool unplugging;
+
+/*
+ * A CPU still wakes a task or two after it has gone offline. A kick or a timer from there would
+ * queue irq_work that is never run, and that blocks all later irq_work once the CPU is back. A
+ * detach that begins on that CPU then hangs the machine. Every other CPU is about to dispatch
+ * anyway, since all were stopped for this.
+ */
+__noinline bool is_dying(void)
+{
+	const struct cpumask *online = scx_bpf_get_online_cpumask();
+	bool dying = !bpf_cpumask_test_cpu(bpf_get_smp_processor_id(), online);
+
+	scx_bpf_put_cpumask(online);
+	return dying;
+}
+
+static bool may_interrupt(void)
+{
+	return !READ_ONCE(unplugging) || !is_dying();
+}
+
+/* The only way in which a CPU is kicked. */
+static void kick(s32 cpu, u64 flags)
+{
+	if (may_interrupt())
+		scx_bpf_kick_cpu(cpu, flags);
+}
+
+/* Would scx_bpf_now() answer from this run queue's cache, and not from the hardware? */
+static bool clock_is_cached(void)
+{
+	struct rq *rq = bpf_this_cpu_ptr(&runqueues);
+
+	return !force_ktime && (rq->scx.flags & SCX_RQ_CLK_VALID);
+}
+
+/* The only clock. CPUs may disagree a little, which time_delta() absorbs. */
+static __always_inline u64 clock_now(void)
+{
+	if (count_clock) {
+		count(clock_calls);
+		count_by(clock_reads, !clock_is_cached());
+	}
+	return force_ktime ? bpf_ktime_get_ns() : scx_bpf_now();
+}
+
+/*
+ * The time on @cpu, whose run queue we have locked. scx_bpf_now() can only answer from this CPU's
+ * cache, and that only until the kernel begins to pick. But the kernel has just put a reading there
+ * for the wake-up or the switch that we are part of, so this is what it would have said.
+ */
+static __always_inline u64 clock_of(s32 cpu)
+{
+	struct rq *rq;
+
+	if (force_ktime || !bpf_core_field_exists(struct scx_rq, clock) || !(rq = run_queue(cpu)))
+		return clock_now();
+	if (count_clock)
+		count(clock_calls);
+	return rq->scx.clock;
+}

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Which CPU a wakee goes to: an idle one, its waker's if that is about to be free, a victim, or the
+ * one where it was. Whether it preempts there is for enqueue() to decide, under that CPU's lock.
+ */
+#pragma once
+
+#include "../topology/affine.bpf.h"
+#include "balance.bpf.h"
+#include "wake.bpf.h"
+
+static __always_inline bool joins_waker(struct task_struct *p, struct cpu_ctx *here,
+					const struct cpu_ctx *prev, u64 linger_ns)
+{
+	bool same = here == prev;
+
+	if (!should_join_waker(linger_ns, nr_runnable(here), nr_runnable(prev)) ||
+	    !(same || (here->sched.wakeup.partner && may_follow(prev, here))) ||
+	    !may_run_on(p, here))
+		return false;
+	here->sched.wakeup.follows = true;
+	return true;
+}
+
+/* Claim @prev if @p can take it, unless it can take a far lighter CPU. Returns -1 for none. */
+__noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
+			      struct cpu_ctx *prev __arg_nonnull, enum cause cause)
+{
+	struct task_ctx *t = task_ctx(p);
+	struct cpu_ctx *home, *best;
+	struct account a;
+	struct bid bid;
+
+	if (!t || preempt_mode == MODE_OFF || !(home = cpu_ctx(t->cpu)))
+		return -1;
+	/* What enqueue() will make of its account. */
+	a = t->account;
+	account_return(&a, &home->shown.runq, idle_sleep_ns(t, home, home->shown.clock));
+	renew(p, &a);
+	account_wake(&a, level_of(home), is_event(cause, rank_of(t)));
+	bid = bid_of(&a, level_of(home), rank_of(t), cause);
+
+	best = cpu_ctx(find_victim_near(p, &bid, prev));
+	if (best && best->id != prev->id && is_tickless(best) && prev->shown.running &&
+	    hold_wait_ns(&prev->shown.hold, prev->shown.clock) < move_cost_ns(0, true))
+		best = NULL;
+	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
+	    is_victim(p, &bid, prev->id) && claim_victim(prev))
+		return prev->id;
+	return best && claim_victim(best) ? best->id : -1;
+}
+
+static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
+{
+	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
+}
+
+/* A random CPU of the LLC of @prev or, if @p may not run there, the next one where it may. */
+static struct cpu_ctx *sample_cpu(struct task_struct *p, const struct cpu_ctx *prev)
+{
+	const struct llc_shape *shape = llc_shape(prev->place.llc);
+	struct cpu_ctx *c;
+	u32 cpu;
+
+	if (!shape)
+		return NULL;
+	c = cpu_ctx(shape->cpus[HEAP_INDEX(bpf_get_prandom_u32() % at_least(shape->nr_cpus, 1))]);
+	if (c && may_run_on(p, c))
+		return c;
+	cpu = bpf_cpumask_any_distribute(p->cpus_ptr);
+	return cpu_ctx(cpu == prev->id ? bpf_cpumask_any_distribute(p->cpus_ptr) : cpu);
+}
+
+/* It has to queue. Compare @prev with one other CPU; over many wake-ups that finds short queues. */
+__noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
+			     const struct cpu_ctx *prev __arg_nonnull)
+{
+	bool usable = is_usable(p, prev);
+	struct cpu_ctx *other;
+
+	if (usable && nr_runnable(prev) <= 2)
+		return prev->id;
+	other = sample_cpu(p, prev);
+	if (!other || !is_usable(p, other))
+		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
+	if (other && is_usable(p, other) &&
+	    (!usable || is_shorter(nr_runnable(other), nr_runnable(prev))))
+		return other->id;
+	return prev->id;
+}
+
+static __always_inline s32 select_idle(struct task_struct *p, struct cpu_ctx *here,
+				       const struct cpu_ctx *prev)
+{
+	bool saving = READ_ONCE(saving_power);
+	s32 cpu = saving ? claim_packed_cpu(p)
+			 : claim_affine_cpu(p, here, prev, here->sched.wakeup.partner);
+
+	if (cpu >= 0)
+		return cpu;
+	if (!has_classes && !saving && claim_if_idle(p, prev))
+		return prev->id;
+	return claim_idle_cpu(p, prev);
+}
+
+/* Tasks with one allowed CPU skip this callback. */
+s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake_flags)
+{
+	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev = cpu_ctx(prev_cpu);
+	struct wakeup *wakeup;
+	struct task_ctx *t;
+	u64 linger_ns;
+	s32 cpu;
+
+	/* Older kernels ask at exec too, and no enqueue() follows. */
+	if (!here || !prev || !(wake_flags & (SCX_WAKE_TTWU | SCX_WAKE_FORK)))
+		return prev_cpu;
+	wakeup = &here->sched.wakeup;
+	linger_ns = begin_wakeup(p, waker_on(here), here, wake_flags & SCX_WAKE_FORK);
+	if ((cpu = select_idle(p, here, prev)) >= 0) {
+		if (wakeup->cause != CAUSE_INTERRUPT)
+			time_wakeup(here, clock_now());
+	} else if (joins_waker(p, here, prev, linger_ns)) {
+		return here->id;
+	} else if ((cpu = claim_busy_cpu(p, prev, wakeup->cause)) < 0) {
+		cpu = shorter_queue(p, prev);
+	}
+	wakeup->cpu = cpu;
+	if (cpu != here->id && wakeup->cause != CAUSE_TASK && (t = task_ctx(p)))
+		t->wake.cause = wakeup->cause;
+	return cpu;
+}

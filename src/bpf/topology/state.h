@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What topology/ keeps in each CPU. */
+#pragma once
+
+struct cpu_topology {
+	bool offline;
+	bool has_dispatched;
+	bool tickless;	 /* its task is alone on a nohz_full CPU; other CPUs read it */
+	bool wants_core; /* its task should not share the core with idle work; likewise */
+	u32 wakeups;	 /* that this CPU has placed */
+};

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* nohz_full CPUs: no tick for a lone task, and an end to the slice of any other. */
+#pragma once
+
+#include "../core/heap.bpf.h"
+#include "../core/queue.bpf.h"
+
+static __always_inline bool is_tickless(const struct cpu_ctx *c)
+{
+	return has_nohz_full && READ_ONCE(c->topology.tickless);
+}
+
+/* While it attaches us the kernel keeps the tick, and older ones never reconsider that slice. */
+static __always_inline bool can_be_tickless(const struct task_ctx *t, const struct cpu_ctx *c)
+{
+	return is_nohz_full(c) && c->topology.has_dispatched && !c->topology.offline &&
+	       t->member.limiter == ROOT_GROUP && nr_runnable(c) == 1;
+}
+
+/* May the tick be off, though the current task needs it? */
+static __always_inline bool may_lack_tick(const struct cpu_ctx *c)
+{
+	return is_nohz_full(c) && !restarts_tick() && !is_tickless(c) && c->shown.running;
+}
+
+/* @p begins a slice. Whoever queues behind a tickless task kicks the CPU. */
+static __always_inline void tickless_begin(struct task_struct *p, const struct task_ctx *t,
+					   struct cpu_ctx *c)
+{
+	if (!is_nohz_full(c))
+		return;
+	WRITE_ONCE(c->topology.tickless, can_be_tickless(t, c));
+	scx_bpf_task_set_slice(p, is_tickless(c) ? SCX_SLICE_INF : KERNEL_SLICE_NS);
+	/* No tick will bring these two up to date. */
+	if (is_tickless(c)) {
+		c->shown.hold.protected = false;
+		update_heap(c, true);
+	}
+}
+
+static __always_inline void tickless_stop(struct cpu_ctx *c)
+{
+	if (has_nohz_full)
+		WRITE_ONCE(c->topology.tickless, false);
+}
+
+static __always_inline void tickless_dispatch(struct cpu_ctx *c)
+{
+	if (has_nohz_full)
+		c->topology.has_dispatched = true;
+}
