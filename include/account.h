@@ -114,8 +114,8 @@ static inline u64 deadline_of(const struct account *a, u64 level)
  * Charge a task for @ran_ns, and move its CPU's level. Half of the time is free while it is owed
  * any, so a neighbour never has to wait for all of that at once.
  *
- * The level stands still while a task spends more credit than taking turns gives it, and during a
- * boost. Others were charged nothing when that credit was earned, and are owed nothing for it now.
+ * The level stands still while a task spends more credit than taking turns gives it. Others were
+ * charged nothing when that credit was earned, and are owed nothing for it now.
  * If they were, their own credit would grow without end, and in time outrank every sleeper's.
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
@@ -126,7 +126,7 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime),
 	    paid_vt = to_vt(paid_ns, a->share);
 
-	if (a->class != CLASS_BOOSTED && paid_vt > spare_vt)
+	if (paid_vt > spare_vt)
 		q->level += to_vt(paid_ns - spare_vt * a->share / NICE_0_SHARE, q->load);
 	a->vtime += paid_vt;
 	if (time_after(a->vtime, q->level))
@@ -169,7 +169,8 @@ static inline void account_return(struct account *a, const struct runq *q, u64 i
 
 /*
  * A new share leaves the vtime alone, so that one which flickers gains and loses nothing. But the
- * same vtime is more time at a greater share, and a lag may grow that way only so far.
+ * same vtime is more time at a greater share, and a lag may grow that way only so far. A debt
+ * beyond that is kept as time, whichever way the share goes.
  */
 static inline void account_reweigh(struct account *a, u64 level, u64 share)
 {
@@ -178,8 +179,10 @@ static inline void account_reweigh(struct account *a, u64 level, u64 share)
 
 	if (share > a->share)
 		a->vtime = time_later(time_earlier(a->vtime, level + most_vt), level - most_vt);
+	else if (debt_ns(a, level) > MAX_STRETCH_NS)
+		a->vtime = level + most_vt;
 	a->share = share;
-	if (a->class == CLASS_URGENT && !is_covered(a, level))
+	if (a->class == CLASS_URGENT && !has_credit_for(a, level, at_least(a->left_ns, QUANTUM_NS)))
 		a->class = CLASS_NORMAL;
 }
 
@@ -206,10 +209,17 @@ static inline void account_renew(struct account *a, u64 shortest_ns, u64 longest
 		a->class = CLASS_NORMAL;
 }
 
-/* It has woken, and has a new slice. Urgency follows an @event for as long as there is credit. */
+/*
+ * It has woken, and has a new slice. Urgency follows an @event for as long as there is credit. No
+ * slice is ended before a quantum, so a shorter one is only for a task that could pay for that.
+ */
 static inline void account_wake(struct account *a, u64 level, bool event)
 {
-	a->class = event && is_covered(a, level) ? CLASS_URGENT : CLASS_NORMAL;
+	bool covered = has_credit_for(a, level, at_least(a->slice_ns, QUANTUM_NS));
+
+	if (!covered)
+		a->slice_ns = a->left_ns = at_least(a->slice_ns, QUANTUM_NS);
+	a->class = event && covered ? CLASS_URGENT : CLASS_NORMAL;
 	a->last_burst_ns = a->burst_ns;
 	a->burst_ns = 0;
 }

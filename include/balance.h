@@ -44,21 +44,49 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	       time_delta(own.progress, peer.progress + bound_vt);
 }
 
-/*
- * A task that was interrupted after @warm_ns has a cache that took part of that time to fill. A
- * tickless CPU has a task that wants quiet.
+/* The least that a task's bursts have taken of late, on the CPU of the burst before and on another.
  */
-static inline u64 move_cost_ns(u64 warm_ns, bool to_tickless)
+struct warmth {
+	u32 stayed_ns;
+	u32 moved_ns;
+};
+
+/* Bursts vary for many reasons, so this follows the shortest, which a cold cache makes longer too.
+ */
+static inline u32 shortest_burst_ns(u32 so_far_ns, u64 burst_ns)
 {
-	return to_tickless ? QUANTUM_NS : at_most(REMOTE_WAKE_NS + warm_ns / 4, QUANTUM_NS);
+	burst_ns = at_most(burst_ns, SLICE_NS);
+	return so_far_ns && burst_ns > so_far_ns ? so_far_ns + (burst_ns - so_far_ns) / 16
+						 : burst_ns;
+}
+
+/*
+ * What a move has cost this task; nothing else says how much of a cache it needs. The cheapest
+ * moves were within an LLC, and one that goes @far fetches the same lines from some three times as
+ * far.
+ */
+static inline u64 cold_ns(struct warmth w, bool far)
+{
+	return (w.stayed_ns ? time_delta(w.moved_ns, w.stayed_ns) : 0) * (far ? 3 : 1);
+}
+
+/*
+ * What a move costs a task that has run for @burst_ns since it woke, part of which went on filling
+ * its cache. A tickless CPU has a task that wants quiet.
+ */
+static inline u64 move_cost_ns(u64 cold_ns, u64 burst_ns, bool to_tickless)
+{
+	return to_tickless ? QUANTUM_NS
+			   : at_most(REMOTE_WAKE_NS + at_least(cold_ns, burst_ns / 4), QUANTUM_NS);
 }
 
 /* A task in a peer's queue. */
 struct waiter {
 	u64 share;
-	u64 wait_ns;  /* so far, and what is likely to come */
-	u64 move_ns;  /* what a move would cost it */
-	bool covered; /* it is light and has credit, and the CPU that asks has only hogs */
+	u64 wait_ns;	 /* so far, and what is likely to come */
+	u64 move_ns;	 /* what a move would cost it */
+	u64 rival_share; /* of the task that has the CPU that asks, or has just left it */
+	bool covered;	 /* it is light and has credit, and the CPU that asks has only hogs */
 };
 
 /* Should a CPU take @w from @peer? It is the only question, for an idle CPU and for a busy one. */
@@ -69,7 +97,12 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 
 	if (w->wait_ns < w->move_ns)
 		return false;
-	if (!own->load || w->covered || own->load + w->share + w->share / 2 <= peer->load)
+	if (!own->load)
+		return true;
+	/* A far lighter task would take a slice and close no gap, or come in place of a heavier. */
+	if (EQUAL_FACTOR * EQUAL_FACTOR * w->share < w->rival_share)
+		return false;
+	if (w->covered || own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
 		return true;
 	/* A task that would tip the loads far the other way waits for the bound. */
 	return to_ns(gap_vt, peer->load) >= BALANCE_NS &&
@@ -89,12 +122,6 @@ static inline void account_compensate(struct account *a, struct standing own, st
 static inline u64 victim_key(u64 load)
 {
 	return 0 - load;
-}
-
-/* Is a CPU with @load as good as idle to a task with @share? */
-static inline bool is_nearly_idle(u64 load, u64 share)
-{
-	return EQUAL_FACTOR * load < share;
 }
 
 /* Should a wakee that can take its own CPU take a lighter one? */

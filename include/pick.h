@@ -57,7 +57,9 @@ static inline void pick_begin(struct pick *pick, u64 level, u64 leeway_ns,
 	pick->prev_due = pick_admits(pick, prev);
 	pick->yielding = yields > 0;
 	if (yields)
-		pick->prev_deadline += to_vt(QUANTUM_NS << at_most(yields - 1, 16), prev->share);
+		pick->prev_deadline +=
+			to_vt(at_least(prev->slice_ns, QUANTUM_NS) << at_most(yields - 1, 16),
+			      prev->share);
 }
 
 static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 deadline)

@@ -93,6 +93,12 @@ static inline struct bid bid_of(const struct account *a, u64 level, enum rank ra
 	};
 }
 
+/* Is a CPU with @load as good as idle to a task with @share? */
+static inline bool is_nearly_idle(u64 load, u64 share)
+{
+	return EQUAL_FACTOR * load < share;
+}
+
 /* How long until the level has moved on by @debt_vt? A little more, so that it surely has. */
 static inline u64 repayment_ns(u64 debt_vt, u64 load)
 {
@@ -113,22 +119,30 @@ static __always_inline u64 takeover_ns(const struct bid *b, const struct hold *h
 
 	if (h->rank == RANK_IDLE && b->rank > RANK_IDLE)
 		return 0;
-	if (b->rank < h->rank || !time_before(q->level + b->deadline_vt, h->deadline))
+	if (b->rank < h->rank)
 		return NEVER_NS;
-	if (b->may_wait && h->protected && b->share <= EQUAL_FACTOR * h->share &&
-	    time_before(now, h->ends_at))
+	/* The same credit reaches much further back at a small share, and is no reason to wait. */
+	if (!b->debt_vt && is_nearly_idle(h->share, b->share))
+		return 0;
+	if (!time_before(q->level + b->deadline_vt, h->deadline) ||
+	    (b->may_wait && h->protected && time_before(now, h->ends_at)))
 		return NEVER_NS;
 	delay_ns = repayment_ns(b->debt_vt, q->load);
 	/* A task that is only just over its share would take and lose the CPU without pause. */
 	return delay_ns ? at_least(delay_ns, time_delta(h->started_at + QUANTUM_NS, now)) : 0;
 }
 
-/* A wakee that has a choice of CPUs leaves an equal alone which is under its share too. */
+/*
+ * Should a task that has a choice of CPUs go to the one that @h has, where @nr_light tasks that are
+ * no hogs wait? It leaves equals alone that are under their share too. A debt is no bar to a CPU
+ * that is nearly idle, which soon repays it.
+ */
 static __always_inline bool is_victim_of(const struct bid *b, const struct hold *h,
-					 const struct runq *q, u64 now)
+					 const struct runq *q, u32 nr_light, u64 now)
 {
-	return (!h->entitled || b->share > EQUAL_FACTOR * h->share || h->rank == RANK_IDLE) &&
-	       !takeover_ns(b, h, q, now);
+	if (is_nearly_idle(q->load, b->share) && b->rank >= h->rank)
+		return true;
+	return !nr_light && (!h->entitled || h->rank == RANK_IDLE) && !takeover_ns(b, h, q, now);
 }
 
 /* How long is the CPU likely to stay with @h? The longer it overruns, the longer it will. */
@@ -138,14 +152,15 @@ static inline u64 hold_wait_ns(const struct hold *h, u64 now)
 }
 
 /*
- * When a timer has to ring for the CPU to pick again at @resched_at, or 0 if the tick is soon
- * enough. A task that asks for less than a quantum is likely to sleep first, and gets another.
+ * Is a timer needed to pick again at @resched_at? The next tick is soon enough for a later moment.
+ * A task that asks for less than a quantum is likely to sleep first, and starting a timer would add
+ * a third to the time that it takes to get the CPU. Only in a crowd do such overruns add up.
  */
-static inline u64 timer_at(const struct hold *h, u64 resched_at, u64 tick_ns, u64 now)
+static inline bool needs_timer(const struct hold *h, u32 nr_runnable, u64 resched_at, u64 tick_ns,
+			       u64 now)
 {
-	if (!time_after(h->ends_at, h->started_at + QUANTUM_NS))
-		resched_at += QUANTUM_NS;
-	return time_before(resched_at, now + tick_ns) ? resched_at | 1 : 0;
+	return (time_after(h->ends_at, h->started_at + QUANTUM_NS) || nr_runnable > SEARCH_LIMIT) &&
+	       time_before(resched_at, now + tick_ns);
 }
 
 enum preempt_mode {

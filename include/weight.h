@@ -90,11 +90,11 @@ static inline u64 claim_of(u32 weight, u64 width, u64 load, u64 usage)
 	return at_most(load * (width + width / 4) / usage + 1, weight);
 }
 
-/* For how much of @slept_ns was a sleeper earning back @ran_ns, at @share beside @load? */
-static inline u64 earning_ns(u64 slept_ns, u64 ran_ns, u64 share, u64 load)
+/* For how much of @slept_ns was a sleeper earning back @spent_vt, as the level gained @gained_vt?
+ */
+static inline u64 earning_ns(u64 slept_ns, u64 spent_vt, u64 gained_vt)
 {
-	u64 needed_ns =
-		at_most(ran_ns, METER_NS) * at_most(load, NEVER_NS) / at_least(share, MIN_SHARE);
+	u64 part = at_most(at_most(spent_vt, 1ULL << 53) * UNIT / at_least(gained_vt, 1), UNIT);
 
-	return at_most(at_most(slept_ns, needed_ns), METER_NS);
+	return at_most(at_most(slept_ns, NEVER_NS) * part / UNIT, METER_NS);
 }

@@ -69,7 +69,7 @@ fn compare_agrees_with_cyclictest() -> Result<()> {
 fn compare_says_worse_without_preemption() -> Result<()> {
     let (group, _hogs) = (Cgroup::top()?, Crowd::hogs(2 * n())?);
     let _audio = group.inside(|| Periodic::working(us(2667), us(300)))?;
-    for (mode, verdict) in [("off", "worse"), ("auto", "better")] {
+    for (mode, verdict) in [("off -s 20000", "worse"), ("auto", "better")] {
         let report =
             serde_json::from_str(&shell(&format!("scx_now --compare 4 --json --preempt {mode}"))?)?;
         let row = row(&report, "wait_p99_us")?;

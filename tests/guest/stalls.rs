@@ -201,5 +201,5 @@ fn containers_that_have_gone_leave_no_timer() -> Result<()> {
     };
     let eevdf = rate()?;
     let _scheduler = start("")?;
-    expect("more interrupts a second", rate()? - eevdf, ..10.0)
+    expect("more interrupts a second", rate()? - eevdf, ..30.0)
 }

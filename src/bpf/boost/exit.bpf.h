@@ -139,8 +139,6 @@ __noinline u64 exit_begin(struct task_struct *p __arg_trusted, struct task_ctx *
 /* @p goes to sleep. A task that sleeps interruptibly is taken to hold nothing. */
 static __always_inline void exit_sleep(struct task_struct *p, struct task_ctx *t)
 {
-	if (!p->__state)
-		return;
 	t->boost.slept_inside = p->__state & TASK_UNINTERRUPTIBLE;
 	t->boost.outside = !t->boost.slept_inside && !(p->flags & PF_KTHREAD);
 	t->boost.faults = t->boost.outside ? faults_of(p) + 1 : 0;

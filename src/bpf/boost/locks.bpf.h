@@ -172,7 +172,7 @@ __noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *
 static __always_inline void locks_sleep(struct task_struct *p, struct task_ctx *t,
 					const struct cpu_ctx *c)
 {
-	u64 mutex = t->boost.lock_kind || !p->__state ? 0 : awaited_user_mutex(p);
+	u64 mutex = t->boost.lock_kind ? 0 : awaited_user_mutex(p);
 
 	if (t->boost.lock_kind || mutex)
 		watch_lock(p, t, c->id, mutex);

@@ -13,10 +13,12 @@
  */
 static __always_inline bool refresh_share(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
+	enum run_class class = t->account.class;
 	u64 share = t->account.share;
 
 	member_refresh(t, c, now);
-	return t->account.share < share - share / 8 || t->account.share / 2 > share;
+	return t->account.class != class || t->account.share < share - share / 8 ||
+	       t->account.share / 2 > share;
 }
 
 /* Give @p its place in the queue of @c anew. It is in that queue, or throttled there. */

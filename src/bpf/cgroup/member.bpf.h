@@ -88,15 +88,21 @@ static __always_inline void member_charge(struct task_ctx *t, u64 ran_ns)
 }
 
 /* A sleeper counts in its group's load for as long as it takes to earn its last burst back. */
-static __always_inline void member_wake(struct task_ctx *t, const struct cpu_ctx *c, u64 now)
+static __always_inline void member_wake(struct task_ctx *t, u64 now)
 {
-	if (t->member.group != ROOT_GROUP)
-		t->member.active_ns += earning_ns(time_delta(now, t->since), t->account.burst_ns,
-						  t->account.share, load_of(c));
+	const struct account *a = &t->account;
+	const struct cpu_ctx *home;
+
+	if (t->member.group == ROOT_GROUP || t->state != STATE_ASLEEP || !(home = cpu_ctx(t->cpu)))
+		return;
+	t->member.active_ns += earning_ns(time_delta(now, t->since), to_vt(a->burst_ns, a->share),
+					  time_delta(level_of(home), t->member.left_at) +
+						  to_vt(idle_sleep_ns(t, home, now), a->share));
 }
 
 static __always_inline void member_sleep(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
+	t->member.left_at = level_of(c);
 	if (t->member.claim)
 		settle(t, c, false, now);
 	else

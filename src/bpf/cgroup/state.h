@@ -18,6 +18,7 @@ struct task_member {
 	bool idle;   /* some group above it has cpu.idle */
 	bool astray; /* its own group could not be tracked */
 	u32 claim;   /* what it has added to the group's load, or 0 */
+	u64 left_at; /* the level when it went to sleep */
 	u64 settled_at;
 	u64 ran_ns;	      /* since then */
 	u64 active_ns;	      /* likewise; see struct visit */

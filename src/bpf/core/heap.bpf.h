@@ -12,7 +12,7 @@
 
 static __always_inline bool uses_heap(const struct llc_shape *shape)
 {
-	return force_heap || nr_llcs > 1 || shape->nr_cpus > SCAN_CPUS;
+	return force_heap || shape->nr_cpus > SCAN_CPUS;
 }
 
 /* Needs the run queue lock. */
@@ -23,7 +23,8 @@ __noinline int update_heap(struct cpu_ctx *c __arg_nonnull, bool busy)
 	struct llc *llc = llc_at(c->place.llc);
 	u32 member = c->place.member;
 
-	if (!shape || !llc || !uses_heap(shape))
+	/* Other LLCs look at the top of even a small heap. */
+	if (!shape || !llc || !(uses_heap(shape) || nr_llcs > 1))
 		return 0;
 	if (busy && c->in_heap &&
 	    heap_key(&llc->heap, llc->heap.place_of[HEAP_INDEX(member)] - 1) == key)
@@ -44,8 +45,8 @@ __noinline bool is_victim(struct task_struct *p __arg_trusted, const struct bid 
 	const struct cpu_ctx *c = cpu_ctx(cpu);
 
 	return c && c->shown.running && !c->shown.called && !READ_ONCE(c->shown.claimed) &&
-	       !READ_ONCE(c->shown.nr_light) &&
-	       is_victim_of(bid, &c->shown.hold, &c->shown.runq, c->shown.clock) &&
+	       is_victim_of(bid, &c->shown.hold, &c->shown.runq, READ_ONCE(c->shown.nr_light),
+			    c->shown.clock) &&
 	       may_run_on(p, c);
 }
 

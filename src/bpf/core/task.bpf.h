@@ -34,6 +34,7 @@ struct task_ctx {
 	bool counted; /* in nr_light */
 
 	struct task_wake wake;
+	struct task_topology topology;
 	struct task_boost boost;
 	struct task_power power;
 	struct task_member member;

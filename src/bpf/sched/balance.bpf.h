@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../power/packing.bpf.h"
+#include "../topology/affine.bpf.h"
 #include "slice.bpf.h"
 
 /* Should @c take @p, which waits on @from? */
@@ -33,7 +34,8 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 			from->shown.running || from->shown.called
 				? time_delta(now, t->since) + hold_wait_ns(&from->shown.hold, now)
 				: NEVER_NS,
-		.move_ns = move_cost_ns(t->account.burst_ns, is_tickless(c)),
+		.move_ns = cost_of_move(t, from, c),
+		.rival_share = c->shown.hold.share,
 		.covered = t->counted && !READ_ONCE(c->shown.nr_light) &&
 			   is_covered(&t->account, level_of(from)),
 	};
@@ -57,7 +59,7 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 		unthrottle(t, c, now);
 	else
 		set_state(t, c, STATE_WAITING, now);
-	c->sched.due_at = now + (is_due(&t->account, level_of(c)) ? slice_ns : QUANTUM_NS);
+	c->sched.due_at = now + (nr_runnable(c) > 1 ? QUANTUM_NS : NEVER_NS);
 }
 
 /* Look for a waiter in @queue of @from. With @take, which is only for dispatch(), pull it. */
@@ -101,7 +103,8 @@ static __always_inline bool pull_from(struct cpu_ctx *c, s32 cpu, u64 now)
 		pull_queue(c, from, throttled_queue_of(from), now));
 }
 
-/* Pull from the listed CPUs of LLC @index; if @c is busy, only those with a light waiter. */
+/* Pull from the listed CPUs of LLC @index; unless @c is nearly idle, only those with a light
+ * waiter. */
 __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 {
 	s32 member = c->place.member, first = -1;
@@ -114,7 +117,8 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 		first = i ? first : member;
 		from = cpu_ctx(listed_cpu(index, member));
 		if (from && from->id != c->id &&
-		    (!nr_runnable(c) || READ_ONCE(from->shown.nr_light)) &&
+		    (is_nearly_idle(load_of(c), load_of(from)) ||
+		     READ_ONCE(from->shown.nr_light)) &&
 		    pull_queue(c, from, queue_of(from), now))
 			return true;
 	}
@@ -128,7 +132,7 @@ static __always_inline bool pull_in_llc(struct cpu_ctx *c, u32 index, u64 now)
 	return llc && any_listed(llc) && pull_within(c, index, now);
 }
 
-/* Rather than go idle, look from near to far. LLCs that are further still ask for help. */
+/* Look from near to far. LLCs that are further still ask for help. */
 static __always_inline bool pull_anywhere(struct cpu_ctx *c, u64 now)
 {
 	if (pull_in_llc(c, c->place.llc, now))
@@ -145,7 +149,7 @@ __noinline bool call_for_help(struct task_struct *p __arg_trusted,
 			      const struct task_ctx *t __arg_nonnull,
 			      const struct cpu_ctx *c __arg_nonnull, bool busy_too, u64 now)
 {
-	s32 cpu = claim_idle_cpu(p, c);
+	s32 cpu = claim_idle_cpu(p, c, NR_REACHES);
 	struct cpu_ctx *victim;
 	struct bid bid;
 
@@ -176,7 +180,7 @@ static __always_inline void advertise(struct task_struct *p, struct task_ctx *t,
 	if (is_pinned(p))
 		return;
 	enlist(c);
-	if (held && hold_wait_ns(&c->shown.hold, now) < move_cost_ns(t->account.burst_ns, false))
+	if (held && hold_wait_ns(&c->shown.hold, now) < cost_of_move(t, c, c))
 		return;
 	/* A CPU may have gone idle since select_cpu() looked, and not have seen this task. */
 	if (away || nr_runnable(c) > 1)
@@ -193,7 +197,7 @@ __noinline int offer_waiters(struct cpu_ctx *c __arg_nonnull, u64 now)
 	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
 		if (!is_pinned(p) && (t = task_ctx(p))) {
 			enlist(c);
-			if (call_for_help(p, t, c, has_nohz_full, now))
+			if (call_for_help(p, t, c, true, now))
 				break;
 		}
 		if (!spend(&budget))

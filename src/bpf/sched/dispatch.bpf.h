@@ -177,7 +177,8 @@ static __always_inline bool steps_aside(struct task_struct *p, struct task_ctx *
  */
 static __always_inline bool has_only_hogs(const struct cpu_ctx *c, const struct task_ctx *prev)
 {
-	return nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.nr_light) &&
+	return nr_cpus > 1 && nr_runnable(c) && !c->sched.yielded &&
+	       !READ_ONCE(c->shown.nr_light) &&
 	       (!prev || (is_hog(&prev->account) && !c->shown.hold.entitled));
 }
 
@@ -208,12 +209,23 @@ static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, 
 		if (pull_from(c, asker - 1, now))
 			return true;
 	}
-	if (has_only_hogs(c, prev) && pull_in_llc(c, c->place.llc, now))
+	if (has_only_hogs(c, prev) && pull_anywhere(c, now))
 		return true;
 	if ((prev || scx_bpf_dsq_nr_queued(queue_of(c)) > 0) &&
 	    pick_own(c, prev, least, now) == VERDICT_TAKE)
 		return true;
 	return !prev && nr_cpus > 1 && least == RANK_IDLE && pull_anywhere(c, now);
+}
+
+/* Not from update_idle(), which does not follow if the CPU was idle already. */
+static __always_inline void arm_idle_timer(struct cpu_ctx *c, u64 now)
+{
+	u64 at = sooner(c->throttle.check_at, power_idle(c, c->charged_at, now));
+
+	if (c->sched.resting && nr_runnable(c))
+		at = sooner(at, (now + slice_ns) | 1);
+	if (at || c->timer.wanted_at)
+		set_timer(c, at, now);
 }
 
 /*
@@ -250,29 +262,24 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	if (t && prev && is_runnable(prev) && !steps_aside(prev, t, c)) {
 		scx_bpf_task_set_slice(prev, KERNEL_SLICE_NS);
 		begin_slice(prev, t, c, now);
+	} else {
+		arm_idle_timer(c, now);
 	}
 }
 
 void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 {
 	struct cpu_ctx *c;
-	u64 now, at;
 
 	if (!idle || !(c = cpu_ctx(cpu)))
 		return;
-	now = c->shown.clock;
 	c->sched.stopped = 0;
 	if (c->in_heap)
 		update_heap(c, false);
 	siblings_update(NULL, c);
 	if (!nr_runnable(c))
-		WRITE_ONCE(c->shown.idled_at, now);
+		WRITE_ONCE(c->shown.idled_at, c->shown.clock);
 	/* A CPU that is going offline is not asked for work. */
-	if (c->topology.offline)
-		return;
-	at = sooner(c->throttle.check_at, power_idle(c, c->charged_at, now));
-	at = sooner(at, c->sched.resting && nr_runnable(c) ? (now + slice_ns) | 1 : 0);
-	if (at || c->timer.wanted_at)
-		set_timer(c, at, now);
-	look_again(c);
+	if (!c->topology.offline)
+		look_again(c);
 }

@@ -126,7 +126,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 {
 	t->woken = t->state != STATE_NEW;
 	locks_wake(t, now);
-	member_wake(t, c, now);
+	member_wake(t, now);
 	power_wake(t, c, now);
 	set_state(t, c, STATE_WAITING, now);
 	member_update(p, t, c, SETTLE_NS, now);

@@ -128,11 +128,15 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	member_sleep(t, c, now);
 	t->since = now;
 	change_state(t, c, c, STATE_ASLEEP, now);
+	keep_ledger(p, t, now);
+	/* A change of its group, policy or affinity looks the same, and is no sleep. */
+	if (!p->__state)
+		return;
 	wake_sleep(t, c, now);
+	warmth_sleep(t, c);
 	exit_sleep(p, t);
 	locks_sleep(p, t, c);
 	power_sleep(p, t);
-	keep_ledger(p, t, now);
 }
 
 void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
@@ -166,6 +170,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	t->since = now;
 	t->state = STATE_STOPPED;
 	note_reason(p, t, c);
+	keep_ledger(p, t, now);
 	/* With a slice left, the kernel would keep @p here, where no other CPU can take it. */
 	if (displaced) {
 		siblings_update(NULL, c);

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "../topology/affine.bpf.h"
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
@@ -20,6 +19,19 @@ static __always_inline bool joins_waker(struct task_struct *p, struct cpu_ctx *h
 		return false;
 	here->sched.wakeup.follows = true;
 	return true;
+}
+
+static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
+{
+	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
+}
+
+/* A task on a tickless CPU is left in peace if the wakee can soon have its own CPU, or this one. */
+static bool can_spare_tickless(struct task_struct *p, const struct cpu_ctx *prev)
+{
+	const struct cpu_ctx *c = is_tickless(prev) ? cpu_ctx(bpf_get_smp_processor_id()) : prev;
+
+	return c && is_usable(p, c) && hold_wait_ns(&c->shown.hold, c->shown.clock) < QUANTUM_NS;
 }
 
 /* Claim @prev if @p can take it, unless it can take a far lighter CPU. Returns -1 for none. */
@@ -41,18 +53,12 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	bid = bid_of(&a, level_of(home), rank_of(t), cause);
 
 	best = cpu_ctx(find_victim_near(p, &bid, prev));
-	if (best && best->id != prev->id && is_tickless(best) && prev->shown.running &&
-	    hold_wait_ns(&prev->shown.hold, prev->shown.clock) < move_cost_ns(0, true))
-		best = NULL;
 	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
-	    is_victim(p, &bid, prev->id) && claim_victim(prev))
-		return prev->id;
+	    is_victim(p, &bid, prev->id))
+		best = prev;
+	if (best && is_tickless(best) && can_spare_tickless(p, prev))
+		return -1;
 	return best && claim_victim(best) ? best->id : -1;
-}
-
-static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
-{
-	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
 }
 
 /* A random CPU of the LLC of @prev or, if @p may not run there, the next one where it may. */
@@ -93,14 +99,15 @@ static __always_inline s32 select_idle(struct task_struct *p, struct cpu_ctx *he
 				       const struct cpu_ctx *prev)
 {
 	bool saving = READ_ONCE(saving_power);
-	s32 cpu = saving ? claim_packed_cpu(p)
-			 : claim_affine_cpu(p, here, prev, here->sched.wakeup.partner);
+	s32 cpu = saving ? claim_packed_cpu(p) : claim_affine_cpu(p, here, prev);
+	u32 reaches;
 
 	if (cpu >= 0)
 		return cpu;
 	if (!has_classes && !saving && claim_if_idle(p, prev))
 		return prev->id;
-	return claim_idle_cpu(p, prev);
+	reaches = reaches_worth_a_move(p, prev);
+	return reaches ? claim_idle_cpu(p, prev, reaches) : prev->id;
 }
 
 /* Tasks with one allowed CPU skip this callback. */
@@ -117,6 +124,10 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 		return prev_cpu;
 	wakeup = &here->sched.wakeup;
 	linger_ns = begin_wakeup(p, waker_on(here), here, wake_flags & SCX_WAKE_FORK);
+	/* An idle CPU is quicker only for partners in one LLC that have their CPU to themselves. */
+	if (wakeup->partner && (prev->place.llc != here->place.llc || nr_runnable(here) > 1) &&
+	    joins_waker(p, here, prev, linger_ns))
+		return here->id;
 	if ((cpu = select_idle(p, here, prev)) >= 0) {
 		if (wakeup->cause != CAUSE_INTERRUPT)
 			time_wakeup(here, clock_now());

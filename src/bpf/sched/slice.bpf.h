@@ -26,13 +26,11 @@ static __always_inline u64 sooner(u64 at, u64 other_at)
 /* A task that has the CPU to itself, and no quota, loses nothing by running on to the tick. */
 static __always_inline void arm_timer(struct cpu_ctx *c, u64 now)
 {
-	u64 at = 0;
+	u64 at = nr_runnable(c) > 1 ? resched_at(c) : c->sched.due_at;
 
-	if (has_timers && preempt_mode != MODE_LAZY && c->shown.running)
-		at = timer_at(&c->shown.hold, nr_runnable(c) > 1 ? resched_at(c) : c->sched.due_at,
-			      tick_ns, now);
-	if (!at && may_lack_tick(c))
-		at = now + tick_ns;
+	if (!has_timers || preempt_mode == MODE_LAZY || !c->shown.running ||
+	    !needs_timer(&c->shown.hold, nr_runnable(c), at, tick_ns, now))
+		at = may_lack_tick(c) ? now + tick_ns : 0;
 	at = sooner(at, c->throttle.check_at);
 	if (at || c->timer.wanted_at)
 		set_timer(c, at, now);

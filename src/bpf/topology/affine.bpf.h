@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Tasks that share data share a cache: a wakee goes toward its partner's LLC, or its process's. */
+/* A task stays with its warm cache if that pays, and a thread goes toward its process's LLC. */
 #pragma once
 
 #include "idle.bpf.h"
+#include "tickless.bpf.h"
 
 /* Looking costs a cache miss, so only one wake-up in this many does. */
 #define GATHER_INTERVAL 32
@@ -21,21 +22,54 @@ static __always_inline bool may_follow(const struct cpu_ctx *prev, const struct 
 }
 
 /*
- * Claim an idle CPU in the LLC where the first thread of the process of @p last ran, or else where
- * its @partner runs, if there is room. Returns -1 if it is to stay in that of @prev.
+ * Claim an idle CPU in the LLC where the first thread of the process of @p last ran, if there is
+ * room. Returns -1 if it is to stay in that of @prev.
  */
 static __always_inline s32 claim_affine_cpu(struct task_struct *p, struct cpu_ctx *here,
-					    const struct cpu_ctx *prev, bool partner)
+					    const struct cpu_ctx *prev)
 {
-	const struct cpu_ctx *near = here;
+	const struct cpu_ctx *near;
 
-	if (nr_llcs == 1 || ++here->topology.wakeups % GATHER_INTERVAL)
+	if (nr_llcs == 1 || p->pid == p->tgid || ++here->topology.wakeups % GATHER_INTERVAL)
 		return -1;
-	if (p->pid != p->tgid)
-		near = cpu_ctx(cpu_of(p->group_leader));
-	else if (!partner)
-		return -1;
+	near = cpu_ctx(cpu_of(p->group_leader));
 	if (!near || near->place.llc == prev->place.llc || !is_same_node(prev, near))
 		return -1;
 	return claim_cpu_beside(p, near);
+}
+
+static __always_inline void warmth_sleep(struct task_ctx *t, const struct cpu_ctx *c)
+{
+	struct warmth *w = &t->topology.warmth;
+
+	if (t->topology.slept_on == c->id)
+		w->stayed_ns = shortest_burst_ns(w->stayed_ns, t->account.burst_ns);
+	else
+		w->moved_ns = shortest_burst_ns(w->moved_ns, t->account.burst_ns);
+	t->topology.slept_on = c->id;
+}
+
+static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct cpu_ctx *from,
+					const struct cpu_ctx *to)
+{
+	return move_cost_ns(cold_ns(t->topology.warmth, from->place.llc != to->place.llc),
+			    t->account.burst_ns, is_tickless(to));
+}
+
+/* How far the wakee @p may go for less than it would wait on @prev; NR_REACHES is anywhere. */
+__noinline u32 reaches_worth_a_move(struct task_struct *p __arg_trusted,
+				    const struct cpu_ctx *prev __arg_nonnull)
+{
+	const struct task_ctx *t = prev->shown.running ? task_ctx(p) : NULL;
+	u64 wait_ns, far_ns;
+
+	if (!t)
+		return NR_REACHES;
+	/* Those that wait there already are taken to be like it. */
+	wait_ns = (u64)(nr_runnable(prev) - 1) * t->topology.warmth.stayed_ns;
+	far_ns = at_most(cold_ns(t->topology.warmth, true), QUANTUM_NS);
+	if (wait_ns >= far_ns || !may_run_on(p, prev))
+		return NR_REACHES;
+	wait_ns += hold_wait_ns(&prev->shown.hold, clock_now());
+	return wait_ns >= far_ns ? NR_REACHES : wait_ns >= cold_ns(t->topology.warmth, false);
 }

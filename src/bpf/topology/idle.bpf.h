@@ -32,6 +32,7 @@ static __always_inline bool core_is_idle(s32 cpu)
 struct search {
 	struct need need;
 	u32 until; /* the choice at which to give up */
+	u32 reaches;
 };
 
 /* Try one choice: @prev itself, then from near it to far. */
@@ -40,7 +41,7 @@ __noinline s32 try_choice(struct task_struct *p __arg_trusted,
 			  const struct search *s __arg_nonnull)
 {
 	struct bpf_cpumask *scratch = mask_at(&scratch_masks, bpf_get_smp_processor_id());
-	u32 core = choice / 2, reaches = nr_llcs == 1 ? 1 : NR_REACHES;
+	u32 core = choice / 2, reaches = nr_llcs == 1 ? 1 : s->reaches;
 	bool whole = choice == WHOLE(core);
 
 	if (!scratch || !(READ_ONCE(cores_present) & 1U << core) || (!whole && !has_smt))
@@ -91,9 +92,9 @@ static __always_inline bool claim_if_idle(struct task_struct *p, const struct cp
 
 /* Claim an idle CPU for @p, near @prev, or return -1. Whoever claims a CPU must wake it. */
 __noinline s32 claim_idle_cpu(struct task_struct *p __arg_trusted,
-			      const struct cpu_ctx *prev __arg_nonnull)
+			      const struct cpu_ctx *prev __arg_nonnull, u32 reaches)
 {
-	struct search s = { .need.core = CORE_BIG, .until = NR_CHOICES };
+	struct search s = { .need.core = CORE_BIG, .until = NR_CHOICES, .reaches = reaches };
 
 	if (!any_idle(p->cpus_ptr))
 		return -1;
@@ -109,7 +110,7 @@ __noinline s32 claim_better_cpu(struct task_struct *p __arg_trusted,
 				const struct cpu_ctx *c __arg_nonnull)
 {
 	const struct cpu_ctx *sibling = cpu_ctx(c->place.sibling);
-	struct search s = { .need.core = CORE_BIG };
+	struct search s = { .need.core = CORE_BIG, .reaches = NR_REACHES };
 	bool shares_core = sibling && sibling->id != c->id && sibling->shown.running &&
 			   !sibling->shown.hold.protected;
 

@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What topology/ keeps in each CPU. */
+/* What topology/ keeps in each task and CPU. */
 #pragma once
+
+struct task_topology {
+	struct warmth warmth;
+	s32 slept_on;
+};
 
 struct cpu_topology {
 	bool offline;

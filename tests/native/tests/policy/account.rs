@@ -100,14 +100,10 @@ proptest! {
     }
 
     #[test]
-    fn saved_credit_and_boosts_leave_the_level_alone(level in moment(), share in share(), ran in 0..10 * MS) {
+    fn saved_credit_leaves_the_level_alone(level in moment(), share in share(), ran in 0..10 * MS) {
         let mut cpu = runq { level, load: 2 * share };
         charge(&mut task(level.wrapping_sub(to_vt(12 * MS, share)), share, MS), &mut cpu, ran);
-        let mut borrower = task(level, share, MS);
-        boost(&mut borrower, level);
-        charge(&mut borrower, &mut cpu, ran);
         prop_assert_eq!(cpu.level, level);
-        prop_assert_eq!(borrower.vtime, level.wrapping_add(to_vt(ran, share)));
     }
 
     #[test]

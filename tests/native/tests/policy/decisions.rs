@@ -48,7 +48,7 @@ fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Optio
 }
 
 proptest! {
-    #![proptest_config(seeded(4000))]
+    #![proptest_config(ProptestConfig { max_global_rejects: 100_000, ..seeded(4000) })]
 
     /// The current task has any policy, share and lag, and is anywhere in any slice.
     #[test]
@@ -57,7 +57,7 @@ proptest! {
         slices in [50_000..3 * MS, 50_000..100 * MS], rank in any_rank(), protected: bool, urgent_waker: bool,
     ) {
         let cause = if urgent_waker { CAUSE_URGENT_TASK } else { CAUSE_INTERRUPT };
-        let wakee = wakee(level.wrapping_sub(to_vt(slices[0], own)), own, slices[0], level, cause);
+        let wakee = wakee(level.wrapping_sub(to_vt(slices[0].max(MS / 2), own)), own, slices[0], level, cause);
         let hold = hold { protected, ..holding(&task(at(level, lag), theirs, slices[1]), level, rank, now) };
         prop_assert_eq!(delay(&wakee, cause, &hold, &runq { level, load: own + theirs }, now), 0);
     }
@@ -69,7 +69,7 @@ proptest! {
         level in moment(), now in moment(), own in nice_share(), theirs in nice_share(), cause in any_cause(),
         slices in [50_000..3 * MS, 50_000..3 * MS], lag in -0.5..2.0f64, rank in any_rank(), protected: bool,
     ) {
-        let waiter = wakee(level.wrapping_sub(to_vt(slices[0], own)), own, slices[0], level, cause);
+        let waiter = wakee(level.wrapping_sub(to_vt(slices[0].max(MS / 2), own)), own, slices[0], level, cause);
         let mut current = task(at(level, (lag * to_vt(slices[1], theirs) as f64) as i64), theirs, slices[1]);
         let mut cpu = runq { level, load: own + theirs };
         let hold = hold { protected, ..holding(&current, level, rank, now) };
@@ -99,7 +99,8 @@ proptest! {
     }
 
     /// The search and enqueue() ask the same function, so all that can differ is the CPU's level.
-    /// The pick that follows agrees with both, unless the victim's policy alone gave way.
+    /// The pick that follows agrees with both. A CPU that is nearly idle is named even to a task
+    /// that has to wait there for a moment.
     #[test]
     fn a_named_victim_can_be_taken(
         levels in [moment(), moment()], now in moment(), shares in [share(), share()], lags in [offset(), offset()],
@@ -109,8 +110,9 @@ proptest! {
         let mut waiter = wakee(at(home, lags[0]), shares[0], slices[0], home, cause);
         let current = task(at(level, lags[1]), shares[1], slices[1]);
         let hold = hold { protected, ..holding(&current, level, RANK_NORMAL, now) };
-        let cpu = runq { level, load: shares[0] + shares[1] };
-        let named = is_victim(&make_bid(&waiter, home, RANK_NORMAL, cause), &hold, &cpu, now);
+        prop_assume!(!is_nearly_idle(shares[1], shares[0]));
+        let cpu = runq { level, load: shares[1] };
+        let named = is_victim(&make_bid(&waiter, home, RANK_NORMAL, cause), &hold, &cpu, 0, now);
         change_cpu(&mut waiter, home, level);
         prop_assert!(!named || delay(&waiter, cause, &hold, &cpu, now) == 0);
         prop_assert!(!named || choose(level, &current, 0, &[waiter]) == Some(0));
@@ -139,7 +141,8 @@ proptest! {
     }
 
     #[test]
-    fn no_two_tasks_preempt_each_other(level in moment(), lags in [offset(), offset()], shares in [share(), share()]) {
+    fn no_two_equals_preempt_each_other(level in moment(), lags in [offset(), offset()], share in share(), factor in 1..=4u64) {
+        let shares = [share, share * factor];
         let [a, b] = [0, 1].map(|i| task(at(level, lags[i]), shares[i], MS));
         let cpu = runq { level, load: a.share + b.share };
         let takes = |a, b| delay(a, CAUSE_TASK, &holding(b, level, RANK_NORMAL, 0), &cpu, 0) == 0;
@@ -193,14 +196,9 @@ proptest! {
     }
 
     #[test]
-    fn a_timer_or_the_tick_comes_within_a_quantum_of_the_moment(
-        now in moment(), slice in 50_000..3 * MS, delay in 0..10 * MS, tick in MS..=10 * MS,
-    ) {
-        let hold = holding(&task(0, NICE_0, slice), 0, RANK_NORMAL, now);
-        let rings_at = timer(&hold, now.wrapping_add(delay), tick, now);
-        let after = if rings_at == 0 { tick } else { rings_at.wrapping_sub(now) };
-        let grace = if slice > MS / 2 { 0 } else { MS / 2 };
-        prop_assert!(after <= delay + 1 + grace);
+    fn no_waiter_behind_a_long_slice_is_left_to_a_late_tick(now in moment(), delay in 0..10 * MS, tick in MS..=10 * MS) {
+        let hold = holding(&task(0, NICE_0, MS), 0, RANK_NORMAL, now);
+        prop_assert_eq!(wants_timer(&hold, 2, now.wrapping_add(delay), tick, now), delay < tick);
     }
 
     #[test]
@@ -223,7 +221,7 @@ proptest! {
     ) {
         let own = standing { progress: at(progress, gap), load: loads[0] };
         let peer = standing { progress, load: loads[1] + share };
-        let hog = waiter { share, wait_ns: NEVER, move_ns: MS, covered: false };
+        let hog = waiter { share, wait_ns: NEVER, move_ns: MS, rival_share: share, covered: false };
         let after = (standing { load: loads[1], ..peer }, standing { load: loads[0] + share, ..own });
         let bounced = pulls(&own, &peer, &hog) && pulls(&after.0, &after.1, &hog);
         prop_assert!(!bounced || gap.unsigned_abs() >= max_gap_vt(own, peer).min(max_gap_vt(after.0, after.1)));
@@ -231,11 +229,20 @@ proptest! {
     }
 
     #[test]
+    fn a_move_costs_what_it_has_added_to_the_shortest_bursts(least in 1000..MS, cold in 0..MS / 4, extras in vec(0..MS, 0..20)) {
+        let learn = |least: u64| {
+            let bursts = extras.iter().map(|extra| least + extra).chain([least]);
+            bursts.fold(0, |so_far, burst| shortest_burst_ns(so_far, burst))
+        };
+        prop_assert_eq!(cold_ns(warmth { stayed_ns: learn(least), moved_ns: learn(least + cold) }, false), cold);
+    }
+
+    #[test]
     fn an_idle_cpu_pulls_whatever_waits_longer_than_its_move(
         progress in [moment(), moment()], share in share(), wait_ns in 0..MS, move_ns in 0..MS,
     ) {
         let [own, peer] = [0, 1].map(|i| standing { progress: progress[i], load: i as u64 * share });
-        let waiter = waiter { share, wait_ns, move_ns, covered: false };
+        let waiter = waiter { share, wait_ns, move_ns, rival_share: share, covered: false };
         prop_assert_eq!(pulls(&own, &peer, &waiter), wait_ns >= move_ns);
     }
 }

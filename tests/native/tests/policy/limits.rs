@@ -59,9 +59,9 @@ proptest! {
     }
 
     #[test]
-    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, ran: u64, share in share(), load: u64) {
-        prop_assert!(earning_ns(slept, ran, share, load) <= slept.min(32 * MS));
-        prop_assert_eq!(earning_ns(slept, 0, share, load), 0);
+    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, earned: u64, advance: u64) {
+        prop_assert!(earning_ns(slept, earned, advance) <= slept.min(32 * MS));
+        prop_assert_eq!(earning_ns(slept, 0, advance), 0);
     }
 
     #[test]
