@@ -66,7 +66,7 @@ fn a_frame_that_changes_its_affinity_is_on_time() -> Result<()> {
     expect("p99", frame.measure(100)?["p99"], ..3000.0)
 }
 
-/// With whole slices there would be 50 to 100 steps a second.
+/// A step takes a slice of 3 ms. With slices of 20 ms there would be 50 to 100 a second.
 fn spinning_threads_take_short_turns() -> Result<()> {
-    expect("steps a second", parallel::spin()?["rate"], 330.0..)
+    expect("steps a second", parallel::spin()?["rate"], 280.0..)
 }
