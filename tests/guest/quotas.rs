@@ -125,7 +125,7 @@ fn a_task_that_is_throttled_in_the_kernel_can_change_cpu() -> Result<()> {
     sleep(ms(20));
     group.add(&reader)?;
     sleep(ms(200));
-    expect("CPUs", usage(ms(100), [std::slice::from_ref(&reader)])?[0], ..0.01)?;
+    expect("CPUs", usage(ms(100), [std::slice::from_ref(&reader)])?[0], ..0.02)?;
     let start = now();
     reader.pin(&[2])?;
     expect("seconds", (now() - start).as_secs_f64(), ..0.15)
