@@ -4,7 +4,7 @@
  * left to a long wait. It is boosted until its return to user space, where task work stops it.
  *
  * Before 6.18 BPF has no task work. A task is then throttled wherever it is, as in the fair class
- * of those kernels, and a boost lasts for a quantum.
+ * of those kernels, and a boost lasts for its slice.
  */
 #pragma once
 
@@ -66,11 +66,11 @@ static bool may_stop_here(struct task_struct *p, const struct task_ctx *t)
 __noinline int bound_wait(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  const struct cpu_ctx *c __arg_nonnull, u64 wait_ns)
 {
-	bool seen_out = has_task_work() && !(p->flags & PF_KTHREAD);
+	bool ends_at_exit = has_task_work() && !(p->flags & PF_KTHREAD);
+	u64 most_ns = ends_at_exit ? SLICE_NS : at_most(t->account.slice_ns, SLICE_NS);
 
 	if (t->account.class == CLASS_NORMAL &&
-	    account_boost_within(&t->account, &c->shown.runq, wait_ns,
-				 seen_out ? SLICE_NS : QUANTUM_NS))
+	    account_boost_within(&t->account, &c->shown.runq, wait_ns, most_ns))
 		t->boost.kind = BOOST_EXIT;
 	return 0;
 }
