@@ -83,17 +83,20 @@ __noinline int timer_expired(struct cpu_ctx *c __arg_nonnull, u64 now)
 static int on_timer(void *map, int *cpu, struct resched_timer *timer)
 {
 	struct cpu_ctx *c = cpu_ctx(*cpu);
-	u64 rang_at, wanted_at;
+	u64 rang_at, wanted_at, now;
 
 	if (!c)
 		return 0;
-	/* An idle CPU's cached clock can be stale, but the timer proves that this time has come. */
 	rang_at = __sync_lock_test_and_set(&c->timer.rings_at, 0);
-	wanted_at = READ_ONCE(c->timer.wanted_at);
-	if (wanted_at && rang_at && time_after(wanted_at, rang_at))
-		start_timer(c, wanted_at, rang_at);
-	else if (wanted_at)
-		timer_expired(c, rang_at ?: wanted_at);
+	if (!(wanted_at = READ_ONCE(c->timer.wanted_at)))
+		return 0;
+	/* An idle CPU's cached clock can be stale, and a timer can be late. Each bounds the time.
+	 */
+	now = time_later(rang_at ?: wanted_at, clock_now());
+	if (time_after(wanted_at, now))
+		start_timer(c, wanted_at, now);
+	else
+		timer_expired(c, now);
 	return 0;
 }
 
