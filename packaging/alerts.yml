@@ -36,11 +36,12 @@ groups:
         annotations:
           summary: "scx_now on {{ $labels.instance }} is short of memory or past its cgroup limits"
       # In place of the usual alert on container_cpu_cfs_throttled_periods_total, since cpu.stat
-      # counts no throttling under sched_ext. A cgroup's figures include those below it.
+      # counts no throttling under sched_ext. As there, it is counted in the cgroup whose limit ran out.
       - alert: ScxNowCgroupThrottled
         expr: >
-          rate(scx_now_cgroup_throttled_seconds_total{cgroup!="/"}[5m])
+          rate(scx_now_cgroup_throttled_seconds_total[5m])
           / (rate(scx_now_cgroup_throttled_seconds_total[5m]) + rate(scx_now_cgroup_cpu_seconds_total[5m])) > 0.25
+          and scx_now_cgroup_quota_cpus
         for: 15m
         labels: {severity: info}
         annotations:

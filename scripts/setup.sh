@@ -27,9 +27,21 @@ have_elsewhere() {
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
+# A new machine is often still upgrading itself.
+LOCK_SECONDS=900
+
+# apt can be told to wait for dpkg's lock, but not for that of its own lists.
+update() {
+	local log=$CACHE/apt-update.log deadline=$((SECONDS + LOCK_SECONDS))
+	until as_root env LC_ALL=C apt-get update >"$log" 2>&1; do
+		if ! grep -q 'Could not get lock' "$log" || ((SECONDS > deadline)); then return 1; fi
+		sleep 5
+	done
+}
+
 install() {
 	logged apt-install as_root env DEBIAN_FRONTEND=noninteractive \
-		apt-get install -y --no-install-recommends "$@"
+		apt-get -o DPkg::Lock::Timeout=$LOCK_SECONDS install -y --no-install-recommends "$@"
 }
 
 # Debian 12's own QEMU 7.2 distorts counted time.
@@ -39,7 +51,7 @@ install_backported_qemu() {
 		uri=$(mirror)
 		say "Adding bookworm-backports in $list, for QEMU"
 		echo "deb $uri bookworm-backports main" | as_root tee $list >/dev/null
-		logged apt-update as_root apt-get update
+		update || die "apt-get update failed; its output is in $CACHE/apt-update.log"
 	fi
 	install -t bookworm-backports "$@"
 }
@@ -75,7 +87,7 @@ esac
 
 say "Installing ${missing[*]}"
 # A broken third-party source must not stop us; a real lack shows in the install.
-as_root apt-get update >"$CACHE/apt-update.log" 2>&1 || true
+update || true
 mapfile -t emulators < <(printf '%s\n' "${missing[@]}" | grep ^qemu-)
 if [[ $codename = bookworm && ${#emulators[@]} -gt 0 ]]; then install_backported_qemu "${emulators[@]}"; fi
 install "${missing[@]}"

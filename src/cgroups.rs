@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use walkdir::{DirEntryExt, WalkDir};
 
 use crate::text;
@@ -60,6 +61,13 @@ pub fn is_within(path: &Path, named: &Path) -> bool {
         true => path.starts_with(below_mount(named)),
         false => path.ancestors().any(|ancestor| ancestor.ends_with(named)),
     }
+}
+
+/// The cgroup that a task is in.
+pub fn of_task(pid: u32) -> Result<PathBuf> {
+    let lines = std::fs::read(format!("/proc/{pid}/cgroup"))?;
+    let own = lines.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"0::"));
+    Ok(std::ffi::OsStr::from_bytes(own.context("it is in no cgroup of version 2")?).into())
 }
 
 pub fn printable(path: &Path) -> String {

@@ -26,6 +26,7 @@ struct Report {
     features: Vec<Offer>,
     blockers: Vec<String>,
     can_run: bool,
+    running: bool,
 }
 
 fn offers(has: Features) -> Vec<Offer> {
@@ -72,6 +73,8 @@ fn rehearse(opts: &Opts) -> Result<()> {
 /// Prints the report, and fails if scx_now cannot run.
 pub fn report(opts: &Opts) -> Result<()> {
     let mut blockers = [kernel::blockers(true), kernel::missing_symbols()].concat();
+    let running = kernel::attached_scheduler().is_some_and(|name| kernel::is_own(&name));
+    blockers.extend(kernel::occupant().filter(|_| !running));
     if blockers.is_empty() {
         blockers.extend(rehearse(opts).err().map(|error| format!("{error:#}")));
     }
@@ -80,6 +83,7 @@ pub fn report(opts: &Opts) -> Result<()> {
         preemption_model: kernel::preemption_model(),
         features: offers(Features::detect()),
         can_run: blockers.is_empty(),
+        running,
         blockers,
     };
     let mut out = std::io::stdout();
@@ -99,7 +103,8 @@ pub fn report(opts: &Opts) -> Result<()> {
             writeln!(out, "{:21}{blocker}", "blocked")?;
         }
         if report.can_run {
-            writeln!(out, "\nscx_now can run here.")?;
+            let already = if running { ", and is running" } else { "" };
+            writeln!(out, "\nscx_now can run here{already}.")?;
         }
     }
     if !report.can_run {

@@ -2,7 +2,7 @@
 //! The command line. Everything out of range is refused here, with exit code 2.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -43,10 +43,11 @@ pub enum Clock {
     long_about = "A CPU scheduler: a task that uses less than its share runs now.\n\n\
         Run it as root, with no options. It schedules every normal task until it gets SIGINT or \
         SIGTERM, and then the kernel's own scheduler takes over again.",
-    after_long_help = "SCX_TIMEOUT_MS sets the kernel's watchdog, from 100 to 30000 (the default).\n\n\
+    after_long_help = "SECS is a number of seconds, or has a unit, as in 500ms, 60s or 5m.\n\n\
+        SCX_TIMEOUT_MS sets the kernel's watchdog, from 100 to 30000 (the default).\n\n\
         The exit code is 0 after a clean stop or SysRq-S, 1 after a failure or an ejection, and 2 \
         for a usage error.",
-    group = ArgGroup::new("report").args(["stats", "monitor", "top", "waits", "compare", "check"]),
+    group = ArgGroup::new("report").args(["stats", "monitor", "top", "waits", "compare", "check", "status"]),
     mut_args = keep_libbpf_for_long_help,
 )]
 pub struct Opts {
@@ -67,22 +68,34 @@ pub struct Opts {
     #[arg(long)]
     pub waits: bool,
 
-    /// With --waits: only this cgroup and those below it, by its path or its name
-    #[arg(long, value_name = "CGROUP", requires = "waits")]
+    /// With --waits or --top: only this cgroup and those below it, by its path, its unit, a
+    /// container's id or a pod's UID
+    #[arg(long, value_name = "CGROUP")]
     pub cgroup: Option<OsString>,
 
-    /// With --waits: only this thread, or the threads of this process
-    #[arg(long, requires = "waits")]
-    pub pid: Option<u32>,
+    /// With --waits: only this thread or process, by its number or its name. With --top: its cgroup
+    #[arg(long)]
+    pub pid: Option<String>,
 
     /// With --waits: only the last so many seconds, up to 60
-    #[arg(long, value_name = "SECS", requires = "waits")]
-    #[arg(value_parser = since, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SECS", value_parser = since, allow_hyphen_values = true)]
     pub since: Option<u64>,
 
     /// Measure this machine's own load for so long, in turns under the kernel's scheduler and scx_now
     #[arg(long, value_name = "SECS", value_parser = comparison, allow_hyphen_values = true)]
     pub compare: Option<Duration>,
+
+    /// With --compare: this sched_ext scheduler in the kernel's place; it runs with no shell
+    #[arg(long, value_name = "SCHEDULER", value_parser = words)]
+    pub with: Option<Words>,
+
+    /// With --compare: a command to time under each scheduler, as the user who called sudo
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+
+    /// Say whether scx_now is running, since when, and whether anything is degraded
+    #[arg(long)]
+    pub status: bool,
 
     /// Say what this kernel offers and whether scx_now can run; needs no root
     #[arg(long)]
@@ -92,9 +105,9 @@ pub struct Opts {
     #[arg(long, requires = "report")]
     pub json: bool,
 
-    /// Serve OpenMetrics at ADDR/metrics; a bare port means loopback
+    /// Serve OpenMetrics at ADDR/metrics; a bare port means loopback, and :PORT every interface
     #[arg(long, value_name = "ADDR", value_parser = address)]
-    #[arg(conflicts_with_all = ["monitor", "top", "waits", "compare", "check"])]
+    #[arg(conflicts_with_all = ["monitor", "top", "waits", "compare", "check", "status"])]
     pub metrics: Option<SocketAddr>,
 
     /// Where light load goes
@@ -143,6 +156,10 @@ pub struct Opts {
     pub libbpf: LibbpfOpts,
 }
 
+/// A program and its arguments.
+#[derive(Clone, Debug)]
+pub struct Words(pub Vec<String>);
+
 fn keep_libbpf_for_long_help(arg: Arg) -> Arg {
     match arg.get_help_heading() {
         Some("libbpf") => arg.hide_short_help(true),
@@ -151,6 +168,19 @@ fn keep_libbpf_for_long_help(arg: Arg) -> Arg {
 }
 
 impl Opts {
+    /// clap's own `requires` is content with any option of the same group.
+    fn unmet_need(&self) -> Option<&'static str> {
+        let (filters, compares) = (self.waits || self.top.is_some(), self.compare.is_some());
+        let needs = [
+            (self.cgroup.is_some() && !filters, "--cgroup needs --waits or --top"),
+            (self.pid.is_some() && !filters, "--pid needs --waits or --top"),
+            (self.since.is_some() && !self.waits, "--since needs --waits"),
+            (self.with.is_some() && !compares, "--with needs --compare"),
+            (!self.command.is_empty() && !compares, "a command after -- needs --compare"),
+        ];
+        needs.into_iter().find_map(|(unmet, words)| unmet.then_some(words))
+    }
+
     /// scx_utils would drop all of libbpf's options in silence if it could not read this one.
     pub(crate) fn check_files(&self) -> anyhow::Result<()> {
         let Some(path) = &self.libbpf.kconfig else { return Ok(()) };
@@ -197,7 +227,11 @@ pub fn parse() -> Opts {
     {
         Opts::command().error(ErrorKind::UnknownArgument, advice).exit();
     }
-    parse_or_exit()
+    let opts: Opts = parse_or_exit();
+    if let Some(need) = opts.unmet_need() {
+        Opts::command().error(ErrorKind::MissingRequiredArgument, need).exit();
+    }
+    opts
 }
 
 /// The same for any scheduler's options.
@@ -226,23 +260,53 @@ fn dump_len(text: &str) -> Result<u32, String> {
     Ok(whole(text, 0, 2 << 20)? as u32)
 }
 
+fn seconds(text: &str, min: f64, max: f64) -> Result<Duration, String> {
+    let with_unit = || text.parse().ok().map(|span: jiff::SignedDuration| span.as_secs_f64());
+    let secs = text.parse().ok().or_else(with_unit).filter(|secs| (min..=max).contains(secs));
+    let advice = format!("give seconds from {min} to {max}, or a time with a unit such as 60s");
+    secs.map(Duration::from_secs_f64).ok_or(advice)
+}
+
 fn interval(text: &str) -> Result<Duration, String> {
-    let secs = text.parse().ok().filter(|s| (0.01..=86_400.0).contains(s));
-    secs.map(Duration::from_secs_f64).ok_or("give seconds from 0.01 to 86400".into())
+    seconds(text, 0.01, 86_400.0)
 }
 
 fn since(text: &str) -> Result<u64, String> {
-    whole(text, 1, crate::intf::limits_RECENT_WAIT_SECS.into())
+    let span = seconds(text, 1.0, crate::intf::limits_RECENT_WAIT_SECS.into())?;
+    Ok(span.as_secs_f64().ceil() as u64)
 }
 
 fn comparison(text: &str) -> Result<Duration, String> {
-    whole(text, 2, 86_400).map(Duration::from_secs)
+    seconds(text, 2.0, 86_400.0)
+}
+
+fn words(text: &str) -> Result<Words, String> {
+    let words = shlex::split(text).filter(|words| !words.is_empty());
+    words.map(Words).ok_or("give a command with its quotes closed, such as 'scx_lavd -v'".into())
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let bare_port = text.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    let address: Option<SocketAddr> = bare_port.ok().or(text.parse().ok());
+    let port = |text: &str, host: Ipv4Addr| text.parse().ok().map(|port: u16| (host, port).into());
+    let address: Option<SocketAddr> = match text.strip_prefix(':') {
+        Some(rest) => port(rest, Ipv4Addr::UNSPECIFIED),
+        // A name's IPv4 address comes first, since that is where a bare port listens.
+        None => port(text, Ipv4Addr::LOCALHOST).or_else(|| text.to_socket_addrs().ok()?.min()),
+    };
     address
         .filter(|address| address.port() != 0)
-        .ok_or("give a port from 1 to 65535, or an address such as 0.0.0.0:9477".into())
+        .ok_or("give a port from 1 to 65535, or an address such as localhost:9477 or :9477".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_take_units_and_addresses_take_names() {
+        let spans = ["90", "90s", "1.5m", "1m30s", "90000ms"].map(interval);
+        assert!(spans.iter().all(|span| *span == Ok(Duration::from_secs(90))), "{spans:?}");
+        let shown = |text| address(text).unwrap().to_string();
+        let addresses = ["9477", "localhost:9477", ":9477", "[::1]:9477"].map(shown);
+        assert_eq!(addresses, ["127.0.0.1:9477", "127.0.0.1:9477", "0.0.0.0:9477", "[::1]:9477"]);
+    }
 }

@@ -127,6 +127,29 @@ pub fn attached_scheduler() -> Option<String> {
     Some(read(format!("{SCHED_EXT}/root/ops")).unwrap_or("unnamed".into()))
 }
 
+/// Whether a sched_ext scheduler has finished attaching.
+pub(crate) fn is_scheduler_enabled() -> bool {
+    read(format!("{SCHED_EXT}/state")).is_some_and(|state| state == "enabled")
+}
+
+/// Whether the scheduler with this name in sysfs is an scx_now.
+pub(crate) fn is_own(name: &str) -> bool {
+    name.starts_with("now_") && !name.starts_with("now_user")
+}
+
+/// Why no further scheduler can be attached, as a sentence with its fix.
+pub(crate) fn occupant() -> Option<String> {
+    Some(match attached_scheduler()? {
+        name if is_own(&name) => "scx_now is already running; `scx_now --monitor 1` shows its \
+            statistics, and to start another, stop it first, as with `systemctl stop scx_now`"
+            .into(),
+        name => format!(
+            "another scheduler, {name}, is attached; stop it first, \
+             for example with `systemctl stop scx scx_loader`"
+        ),
+    })
+}
+
 /// `none`, `voluntary`, `full` or `lazy`, as far as it can be told; only root sees a live change.
 pub fn preemption_model() -> Option<String> {
     let live = || {
@@ -165,7 +188,7 @@ pub(crate) fn missing_symbols() -> Vec<String> {
         .collect()
 }
 
-/// Each reason why no scheduler can be attached here, as a sentence with its fix.
+/// Each reason why this kernel can have no scheduler attached, as a sentence with its fix.
 /// `own_config` says that the caller has a kernel configuration or, like scx_now, needs none.
 pub fn blockers(own_config: bool) -> Vec<String> {
     let mut found = Vec::new();
@@ -202,12 +225,6 @@ pub fn blockers(own_config: bool) -> Vec<String> {
              boot without it, and use nohz_full= or a cpuset partition"
         ));
     }
-    if let Some(name) = attached_scheduler() {
-        found.push(format!(
-            "another scheduler, {name}, is attached; stop it first, \
-             for example with `systemctl stop scx`"
-        ));
-    }
     found
 }
 
@@ -216,7 +233,7 @@ pub fn require_ready(own_config: bool) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         bail!("only root can change the scheduler; run this with sudo");
     }
-    match blockers(own_config).into_iter().next() {
+    match blockers(own_config).into_iter().next().or_else(occupant) {
         Some(blocker) => bail!(blocker),
         None => Ok(()),
     }

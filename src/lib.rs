@@ -10,6 +10,7 @@ pub mod cores;
 pub mod exit;
 mod intf;
 pub mod kernel;
+mod names;
 mod notices;
 mod power;
 mod scheduler;
@@ -38,10 +39,12 @@ pub fn run(opts: cli::Opts) -> Result<()> {
         stats::socket::describe()
     } else if opts.check {
         check::report(&opts)
+    } else if opts.status {
+        stats::status::show(opts.json)
     } else if opts.waits {
         stats::wait_table::show(&opts)
     } else if let Some(interval) = opts.top {
-        stats::top::show(interval, opts.json)
+        stats::top::show(interval, &opts)
     } else if let Some(span) = opts.compare {
         compare::run(span, &opts)
     } else if let Some(interval) = opts.monitor {

@@ -3,6 +3,8 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -31,6 +33,7 @@ pub struct Scheduler<'obj> {
     link: Option<Link>,
     machine: Machine,
     power: Power,
+    saving_power: Arc<AtomicBool>,
 }
 
 impl<'obj> Scheduler<'obj> {
@@ -55,7 +58,7 @@ impl<'obj> Scheduler<'obj> {
         if opts.verbose {
             log_program_sizes(&skel);
         }
-        Ok(Self { skel, link: None, machine, power: opts.power })
+        Ok(Self { skel, link: None, machine, power: opts.power, saving_power: Arc::default() })
     }
 
     /// Whether [`Self::follow_machine`] can ever find a change.
@@ -66,6 +69,7 @@ impl<'obj> Scheduler<'obj> {
     /// Tells the BPF side of the power profile and of the ranking of cores, as they are now.
     pub fn follow_machine(&mut self) -> Result<()> {
         let saving = self.power.is_saving();
+        self.saving_power.store(saving, Ordering::Relaxed);
         let state = self.skel.maps.bss_data.as_mut().context("no state in the BPF object")?;
         if std::mem::replace(&mut state.saving_power, saving) != saving {
             log::info!("power: {}", if saving { "save" } else { "performance" });
@@ -79,6 +83,7 @@ impl<'obj> Scheduler<'obj> {
 
     pub fn attach(&mut self) -> Result<()> {
         self.link = Some(scx_ops_attach!(self.skel, now_ops)?);
+        crate::stats::add_existing_cgroups(&self.skel.maps.cgroup_totals);
         notices::attend(&self.skel.maps.notices)?;
         self.follow_machine()
     }
@@ -91,6 +96,8 @@ impl<'obj> Scheduler<'obj> {
             roster: Default::default(),
             clock: self.skel.progs.read_clock.as_fd().try_clone_to_owned()?,
             attached_at: std::time::Instant::now(),
+            power: self.power,
+            saving_power: self.saving_power.clone(),
         })
     }
 

@@ -22,6 +22,19 @@ pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+/// The width of every table.
+pub const COLUMNS: usize = 80;
+
+/// The end of `text`, in at most `width` columns.
+pub fn tail(text: &str, width: usize) -> String {
+    let fits = |text: &str, width| console::measure_text_width(text) <= width;
+    if fits(text, width) {
+        return text.into();
+    }
+    let mut ends = text.char_indices().map(|(start, _)| &text[start..]);
+    format!("…{}", ends.find(|end| fits(end, width.saturating_sub(1))).unwrap_or_default())
+}
+
 /// Microseconds, to three digits or so, with a unit.
 pub fn duration(us: f64) -> String {
     match us {
@@ -31,21 +44,9 @@ pub fn duration(us: f64) -> String {
     }
 }
 
-/// Columns with no rules between them, of which the first `numbers` are set to the right.
-pub fn table<const N: usize>(
-    heading: [&str; N],
-    numbers: usize,
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
-    for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
-        if index < numbers {
-            column.set_cell_alignment(comfy_table::CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
+/// A paragraph, in lines that fit.
+pub fn wrap(text: &str) -> String {
+    textwrap::fill(text, COLUMNS)
 }
 
 #[cfg(test)]

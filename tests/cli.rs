@@ -32,6 +32,12 @@ fn a_value_out_of_range_is_a_usage_error_that_gives_the_range() {
         ("--compare 1", "2 to 86400"),
         ("--waits --since 61", "1 to 60"),
         ("--pid 1", "--waits"),
+        ("--monitor 1 --cgroup a", "--waits or --top"),
+        ("--top --since 5", "--since needs --waits"),
+        ("--with scx_simple", "--compare"),
+        ("--compare 2 --with \"", "quotes"),
+        ("-- true", "--compare"),
+        ("--stats 5parsecs", "with a unit"),
         ("--json", "--stats"),
         ("--stats 1 --monitor 1", "cannot be used with"),
     ];

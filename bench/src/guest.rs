@@ -51,7 +51,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// `newest`, `rt`, a series such as `6.18`, or the path of a `vmlinuz-RELEASE`.
+    /// `newest`, `rt`, a series such as `6.18`, or the path of a `vmlinuz-RELEASE` or of a patch.
     pub fn fetch(name: &str) -> Result<Self> {
         let image = script("kernel.sh", &[name])?;
         let name = image.file_name().unwrap_or_default().to_string_lossy();
@@ -105,6 +105,7 @@ impl Image {
         image.add_at(&which("busybox")?, Path::new("/bin/busybox"))?;
         image.write("init", INIT)?;
         image.write("etc/passwd", "root:x:0:0::/:\nnobody:x:65534:65534::/:\n")?;
+        image.write("etc/hosts", "127.0.0.1 localhost\n")?;
         image.write("etc/group", "root:x:0:\n")?;
         Ok(image)
     }

@@ -17,13 +17,12 @@ enum limits {
 	MAX_LLCS = 256,
 	MAX_LLC_CPUS = 256,
 	MAX_GROUPS = 32768,
-	MAX_LISTED_CGROUPS = 16384,
 	WAIT_BUCKETS = 184,
 	/* For a cgroup, two buckets make one. */
 	CGROUP_WAIT_BUCKETS = WAIT_BUCKETS / 2,
 	WAIT_SLOTS = 8192,
-	/* Longer waits are recorded with their reason. Audio starts to crackle about here. */
-	LONG_WAIT_US = 2000,
+	/* Longer waits are recorded with their reason. It is under the shortest audio period. */
+	LONG_WAIT_US = 500,
 	RECENT_WAIT_SECS = 60,
 	NAME_LEN = 16,
 };
@@ -130,11 +129,13 @@ struct long_wait {
 	u64 span_ns;
 	u64 ran_ns;
 	u64 debt_ns;
+	u64 limiter; /* the cgroup whose quota ran out, if one did */
 	u32 cpu;
 	u16 reason;
 	u16 woken;
 	struct task_name task;
-	struct task_name behind;
+	struct task_name behind; /* or, for a quota, the task that was using most of it */
+	struct task_name waker;	 /* its pid is 0 for an interrupt */
 };
 
 /* How many long waits a task had in each second, in a ring. */
@@ -154,11 +155,16 @@ struct wait_slot {
 /* What the tasks in a cgroup and below it have had, since the scheduler attached. */
 struct cgroup_totals {
 	u64 parent;
-	u64 level;
 	u64 own_reports; /* by tasks that are in this very cgroup */
 	u64 ran_ns;
-	u64 weight_us; /* each task's weight, times how long it was active */
-	u64 throttles;
+	u64 weight_us;	  /* each task's weight, times how long it was active */
+	u64 throttles;	  /* by its own quota */
+	u64 throttled_ns; /* likewise */
+	u64 limiter;	  /* the cgroup whose quota last held one of its tasks back */
+	/* The task under a quota that has used most CPU time of late, and its part of a CPU. */
+	struct task_name spender;
+	u64 spender_rate;
+	u64 spender_at;
 	u64 wake_wait_ns;
 	u64 waited_ns[NR_WAIT_REASONS]; /* after a wake-up or not */
 	u64 waits[CGROUP_WAIT_BUCKETS];

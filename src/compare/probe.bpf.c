@@ -21,9 +21,10 @@ char _license[] SEC("license") = "GPL";
 /* src/compare/probe.rs has the same layout. */
 struct tally {
 	u64 ran_ns;
-	u64 preempted_ns;
+	u64 waited_ns;
 	u64 switches;
 	u64 moves;
+	u64 calls;
 	u64 waits[HIST_BUCKETS];
 };
 
@@ -36,9 +37,11 @@ struct {
 	__type(value, struct tally);
 } tallies SEC(".maps");
 
+/* A task from its wake-up to its next sleep. */
 struct waiter {
-	u64 since; /* 0 while it is not waiting */
-	u64 woken;
+	u64 since;   /* 0 while it is not waiting */
+	u64 lost_ns; /* all the time that it could have run and did not */
+	u64 woke_in; /* the round of the wake-up, or 0 */
 };
 
 /* By pid. */
@@ -50,8 +53,16 @@ struct {
 	__type(value, struct waiter);
 } waiters SEC(".maps");
 
-/* The loader sets it during a round. */
-bool measuring;
+/* The system calls that the current task of each CPU has made. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__type(value, u64);
+} calls SEC(".maps");
+
+/* The loader sets it to the number of the round, and to 0 between rounds. */
+u64 measuring;
 
 static struct tally nothing;
 
@@ -69,53 +80,99 @@ static struct tally *tally_of(const struct task_struct *p)
 	return bpf_map_lookup_elem(&tallies, &id);
 }
 
-static void begin_wait(const struct task_struct *p, bool woken)
+static struct waiter *waiter_of(const struct task_struct *p)
 {
-	struct waiter new = { bpf_ktime_get_ns(), woken }, *waiter;
+	struct waiter new = {}, *waiter;
 	u32 pid = p->pid;
 
 	if (!pid)
-		return;
+		return NULL;
 	if ((waiter = bpf_map_lookup_elem(&waiters, &pid)))
-		*waiter = new;
-	else
-		bpf_map_update_elem(&waiters, &pid, &new, BPF_NOEXIST);
+		return waiter;
+	bpf_map_update_elem(&waiters, &pid, &new, BPF_NOEXIST);
+	return bpf_map_lookup_elem(&waiters, &pid);
 }
 
 /* sched_wakeup would hide the time that an idle CPU takes to answer, and for one side only. */
 SEC("tp_btf/sched_waking")
 int BPF_PROG(on_waking, struct task_struct *p)
 {
-	begin_wait(p, true);
+	struct waiter *waiter = waiter_of(p);
+
+	/* A task that was about to sleep, and has not yet, goes on with the same wait. */
+	if (waiter && !waiter->since) {
+		waiter->since = bpf_ktime_get_ns();
+		waiter->woke_in = waiter->woke_in ?: measuring;
+	}
 	return 0;
 }
 
-SEC("tp_btf/sched_switch")
-int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_struct *next)
+/* Of the current task, whose tally this is. */
+static void report_calls(struct tally *tally)
 {
-	struct tally *tally = tally_of(next);
-	u32 pid = next->pid, prev_pid = prev->pid;
-	struct waiter *waiter = bpf_map_lookup_elem(&waiters, &pid);
-	u64 since = waiter ? waiter->since : 0, wait_ns = time_delta(bpf_ktime_get_ns(), since);
+	u32 zero = 0;
+	u64 *made = bpf_map_lookup_elem(&calls, &zero);
 
-	if (prev->exit_state)
-		bpf_map_delete_elem(&waiters, &prev_pid);
-	else if (preempted || prev->__state == TASK_RUNNING)
-		begin_wait(prev, false);
-	if (waiter)
-		waiter->since = 0;
-	if (!tally)
-		return 0;
-	__sync_fetch_and_add(&tally->switches, 1);
-	if (waiter && since && waiter->woken) {
-		u64 bucket = hist_bucket(wait_ns);
+	if (made && tally)
+		__sync_fetch_and_add(&tally->calls, *made);
+	if (made)
+		*made = 0;
+}
 
-		asm volatile("" : "+r"(bucket));
-		if (bucket < HIST_BUCKETS)
-			__sync_fetch_and_add(&tally->waits[bucket], 1);
-	} else if (since) {
-		__sync_fetch_and_add(&tally->preempted_ns, wait_ns);
+/* EEVDF throttles a task after its wake-up, on its way to user space, so a wait ends at a sleep. */
+static void leave(const struct task_struct *p, bool runnable, u64 now)
+{
+	struct waiter *waiter = waiter_of(p);
+	struct tally *tally = tally_of(p);
+	u32 pid = p->pid;
+	u64 bucket;
+
+	report_calls(tally);
+	if (!waiter)
+		return;
+	if (runnable) {
+		waiter->since = now;
+		return;
 	}
+	bucket = hist_bucket(waiter->lost_ns);
+	asm volatile("" : "+r"(bucket));
+	if (tally && waiter->woke_in == measuring && bucket < HIST_BUCKETS)
+		__sync_fetch_and_add(&tally->waits[bucket], 1);
+	*waiter = (struct waiter){};
+	if (p->exit_state)
+		bpf_map_delete_elem(&waiters, &pid);
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_switch, bool preempted, struct task_struct *prev, struct task_struct *next,
+	     unsigned int prev_state)
+{
+	u64 now = bpf_ktime_get_ns(), wait_ns;
+	struct waiter *waiter = waiter_of(next);
+	struct tally *tally = tally_of(next);
+
+	leave(prev, preempted || prev_state == TASK_RUNNING, now);
+	if (!waiter)
+		return 0;
+	wait_ns = waiter->since ? time_delta(now, waiter->since) : 0;
+	waiter->lost_ns += wait_ns;
+	waiter->since = 0;
+	if (tally) {
+		__sync_fetch_and_add(&tally->switches, 1);
+		__sync_fetch_and_add(&tally->waited_ns, wait_ns);
+	}
+	return 0;
+}
+
+/* A call that returns a count has moved data or events. Yields, sleeps and failures return none. */
+SEC("tp_btf/sys_exit")
+int BPF_PROG(on_call, struct pt_regs *regs, long result)
+{
+	u32 zero = 0;
+	u64 *made = result > 0 ? bpf_map_lookup_elem(&calls, &zero) : NULL;
+
+	if (made)
+		++*made;
 	return 0;
 }
 
@@ -126,6 +183,9 @@ int BPF_PROG(on_runtime, struct task_struct *p, u64 ran_ns)
 
 	if (tally)
 		__sync_fetch_and_add(&tally->ran_ns, ran_ns);
+	/* A task that is never switched out would never report its calls. */
+	if (p->pid == (u32)bpf_get_current_pid_tgid())
+		report_calls(tally);
 	return 0;
 }
 

@@ -23,15 +23,18 @@ mod skel {
 #[repr(C)]
 pub struct Tally {
     pub ran_ns: u64,
-    pub preempted_ns: u64,
+    pub waited_ns: u64,
     pub switches: u64,
     pub moves: u64,
+    pub calls: u64,
     pub waits: [u64; intf::limits_WAIT_BUCKETS as usize],
 }
 intf::plain_data!(Tally);
 
 pub struct Round {
     pub seconds: f64,
+    /// The mean of the command's runs, if there is a command.
+    pub wall_seconds: Option<f64>,
     pub cgroups: HashMap<u64, Tally>,
 }
 
@@ -62,18 +65,23 @@ impl<'obj> Probe<'obj> {
             .context("cannot attach to the scheduler's tracepoints; run with -v to see why")
     }
 
-    fn set_measuring(&mut self, on: bool) -> Result<()> {
-        self.0.maps.bss_data.as_mut().context("no state in the probe")?.measuring = on;
+    fn set_measuring(&mut self, round: u64) -> Result<()> {
+        self.0.maps.bss_data.as_mut().context("no state in the probe")?.measuring = round;
         Ok(())
     }
 
-    /// What happens for as long as `wait` takes.
-    pub fn measure(&mut self, wait: impl FnOnce() -> Result<()>) -> Result<Round> {
+    /// What happens for as long as `wait` takes, which returns the wall time. Rounds count from 1.
+    pub fn measure(
+        &mut self,
+        number: u64,
+        wait: impl FnOnce() -> Result<Option<f64>>,
+    ) -> Result<Round> {
         let began = Instant::now();
-        self.set_measuring(true)?;
-        wait()?;
-        self.set_measuring(false)?;
-        let mut round = Round { seconds: began.elapsed().as_secs_f64(), cgroups: HashMap::new() };
+        self.set_measuring(number)?;
+        let wall_seconds = wait()?;
+        self.set_measuring(0)?;
+        let seconds = began.elapsed().as_secs_f64();
+        let mut round = Round { seconds, wall_seconds, cgroups: HashMap::new() };
         let tallies = &self.0.maps.tallies;
         for key in tallies.keys().collect::<Vec<_>>() {
             let bytes = tallies.lookup(&key, MapFlags::ANY)?.context("a tally has gone")?;

@@ -6,78 +6,103 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::conclusion;
 use super::probe::{Round, Tally};
 use crate::cgroups::{self, Paths};
-use crate::kernel;
 use crate::stats::histogram::percentile_us;
-use crate::text::{self, duration};
+use crate::text::{self, COLUMNS, duration};
+use crate::{kernel, names};
 
 /// Of the JSON. Fields may be added without a new one.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// So many by CPU time, and as many by wake-ups.
 const BUSIEST: usize = 5;
 /// In a round, for a percentile to mean anything.
 const FEWEST_WAITS: u64 = 10;
 const SMALLEST_CHANGE: f64 = 0.05;
 
-struct Measure {
+/// A machine that uses less than this of a CPU, and wakes less often than this a second, is idle.
+const IDLE: (f64, f64) = (0.02, 100.0);
+
+/// When a change in a measure is good or bad.
+#[derive(Clone, Copy, PartialEq)]
+enum Aim {
+    Less,
+    /// More CPU time is more work done for tasks that queue for it, and says nothing of others.
+    MoreIfQueuing,
+    /// Fewer calls may only be larger ones, unless they took as much CPU time.
+    MoreForTheSameCpu,
+    /// It is only a means.
+    None,
+}
+
+pub struct Measure {
     name: &'static str,
     title: &'static str,
-    /// From a tally, and the seconds that it took.
-    value: fn(&Tally, f64) -> Option<f64>,
-    show: fn(f64) -> String,
+    pub noun: &'static str,
+    value: fn(&Tally, &Round) -> Option<f64>,
+    pub show: fn(f64) -> String,
     /// A smaller difference matters to nobody.
     floor: f64,
+    aim: Aim,
 }
 
 fn percentile(tally: &Tally, part: f64) -> Option<f64> {
     (tally.waits.iter().sum::<u64>() >= FEWEST_WAITS).then(|| percentile_us(&tally.waits, part))
 }
 
-const CPU_TIME: &str = "cpus";
+fn cpus(tally: &Tally, round: &Round) -> f64 {
+    tally.ran_ns as f64 / 1e9 / round.seconds
+}
 
-const MEASURES: [Measure; 5] = [
+const fn rate(
+    (name, title): (&'static str, &'static str),
+    value: fn(&Tally, &Round) -> Option<f64>,
+) -> Measure {
+    let show = |rate| format!("{rate:.0}");
+    Measure { name, title, noun: title, value, show, floor: 10.0, aim: Aim::None }
+}
+
+const fn time(
+    (name, title): (&'static str, &'static str),
+    value: fn(&Tally, &Round) -> Option<f64>,
+) -> Measure {
+    Measure { name, title, noun: title, value, show: duration, floor: 20.0, aim: Aim::Less }
+}
+
+pub const WALL_TIME: &str = "wall_time_us";
+
+static MEASURES: [Measure; 7] = [
+    time((WALL_TIME, "wall time"), |_, round| Some(round.wall_seconds? * 1e6)),
+    time(("wait_p50_us", "wait p50"), |tally, _| percentile(tally, 0.5)),
+    time(("wait_p99_us", "wait p99"), |tally, _| percentile(tally, 0.99)),
     Measure {
-        name: "wait_p50_us",
-        title: "wake-up wait p50",
-        value: |tally, _| percentile(tally, 0.5),
-        show: duration,
-        floor: 5.0,
-    },
-    Measure {
-        name: "wait_p99_us",
-        title: "wake-up wait p99",
-        value: |tally, _| percentile(tally, 0.99),
-        show: duration,
-        floor: 5.0,
-    },
-    Measure {
-        name: CPU_TIME,
+        name: "cpus",
         title: "CPUs used",
-        value: |tally, seconds| Some(tally.ran_ns as f64 / 1e9 / seconds),
+        noun: "CPU time",
+        value: |tally, round| Some(cpus(tally, round)),
         show: |cpus| format!("{cpus:.2}"),
         floor: 0.01,
+        aim: Aim::MoreIfQueuing,
     },
     Measure {
-        name: "switches_per_second",
-        title: "switches/s",
-        value: |tally, seconds| Some(tally.switches as f64 / seconds),
-        show: |rate| format!("{rate:.0}"),
-        floor: 10.0,
+        noun: "work done for the same CPU time",
+        floor: 100.0,
+        aim: Aim::MoreForTheSameCpu,
+        ..rate(("calls_per_second", "calls/s"), |tally, round| {
+            Some(tally.calls as f64 / round.seconds)
+        })
     },
-    Measure {
-        name: "moves_per_second",
-        title: "moves/s",
-        value: |tally, seconds| Some(tally.moves as f64 / seconds),
-        show: |rate| format!("{rate:.0}"),
-        floor: 10.0,
-    },
+    rate(("switches_per_second", "switches/s"), |tally, round| {
+        Some(tally.switches as f64 / round.seconds)
+    }),
+    rate(("moves_per_second", "moves/s"), |tally, round| Some(tally.moves as f64 / round.seconds)),
 ];
 
 /// One measure under one scheduler.
 #[derive(Serialize)]
-struct Side {
-    median: f64,
+pub struct Side {
+    pub median: f64,
     least: f64,
     most: f64,
     rounds: Vec<f64>,
@@ -93,27 +118,38 @@ impl Side {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Better,
+    Worse,
+    #[serde(rename = "too close to tell")]
+    Unclear,
+}
+
 /// Four rounds all come out above four others by chance once in 70 times.
-fn verdict(kernel: &Side, ours: &Side, floor: f64, more_is_better: bool) -> &'static str {
+fn verdict(kernel: &Side, ours: &Side, floor: f64, more_is_better: bool) -> Verdict {
     let apart = ours.most < kernel.least || ours.least > kernel.most;
     let change = ours.median - kernel.median;
     match apart && change.abs() >= floor.max(SMALLEST_CHANGE * kernel.median) {
-        false => "too close to tell",
-        true if (change > 0.0) == more_is_better => "better",
-        true => "worse",
+        false => Verdict::Unclear,
+        true if (change > 0.0) == more_is_better => Verdict::Better,
+        true => Verdict::Worse,
     }
 }
 
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     /// Escaped, or `None` for the whole machine.
-    cgroup: Option<String>,
-    measure: &'static str,
-    kernel: Side,
-    scx_now: Side,
-    verdict: &'static str,
+    pub cgroup: Option<String>,
+    pub measure: &'static str,
+    /// Under the kernel's scheduler, or the one in its place.
+    pub kernel: Side,
+    pub scx_now: Side,
+    /// `None` if a change is neither good nor bad.
+    pub verdict: Option<Verdict>,
     #[serde(skip)]
-    how: &'static Measure,
+    pub how: &'static Measure,
 }
 
 #[derive(Serialize)]
@@ -124,7 +160,9 @@ pub struct Report {
     cpus: usize,
     arguments: Vec<String>,
     seconds_per_round: f64,
+    against: String,
     rows: Vec<Row>,
+    conclusion: String,
 }
 
 /// The cgroups that used most CPU time or woke most often, of those that ran in every round.
@@ -145,33 +183,55 @@ fn busiest(rounds: &[&Round]) -> BTreeSet<u64> {
     measures.into_iter().flat_map(leaders).filter(is_busy).collect()
 }
 
-/// For tasks that queue for CPU time, more of it is more work done. For others it is overhead.
-fn wants_more(rounds: &[&Round], cgroup: Option<u64>) -> bool {
-    let tallies = rounds.iter().map(|round| round.tally(cgroup));
-    let (ran, preempted) =
-        tallies.fold((0, 0), |sum, one| (sum.0 + one.ran_ns, sum.1 + one.preempted_ns));
-    preempted > ran / 10
+/// Of tasks that wait for a good part of the time that they run, and seldom sleep.
+fn is_queuing(rounds: &[Round], scope: Option<u64>) -> bool {
+    let total =
+        |part: fn(&Tally) -> u64| rounds.iter().map(|round| part(&round.tally(scope))).sum::<u64>();
+    let (ran_ns, sleeps) = (total(|tally| tally.ran_ns), total(|tally| tally.waits.iter().sum()));
+    total(|tally| tally.waited_ns) > ran_ns / 10 && ran_ns > sleeps * 1_000_000
+}
+
+fn row(how: &'static Measure, sides: [&[Round]; 2], scope: Option<u64>) -> Option<Row> {
+    let side = |value: &dyn Fn(&Tally, &Round) -> Option<f64>, rounds: &[Round]| {
+        let values = rounds.iter().map(|round| value(&round.tally(scope), round));
+        values.collect::<Option<_>>().map(Side::new)
+    };
+    let (kernel, scx_now) = (side(&how.value, sides[0])?, side(&how.value, sides[1])?);
+    let [their_cpus, our_cpus] =
+        sides.map(|rounds| side(&|tally, round| Some(cpus(tally, round)), rounds));
+    let cpu_change = our_cpus?.median / their_cpus?.median - 1.0;
+    let verdict = verdict(&kernel, &scx_now, how.floor, how.aim != Aim::Less);
+    let counts = match (how.aim, verdict) {
+        (Aim::Less, _) | (Aim::MoreForTheSameCpu, Verdict::Unclear) => true,
+        (Aim::MoreIfQueuing, _) => sides.iter().any(|rounds| is_queuing(rounds, scope)),
+        (Aim::MoreForTheSameCpu, Verdict::Worse) => cpu_change > -SMALLEST_CHANGE,
+        (Aim::MoreForTheSameCpu, Verdict::Better) => cpu_change < SMALLEST_CHANGE,
+        (Aim::None, _) => false,
+    };
+    let verdict = counts.then_some(verdict);
+    Some(Row { cgroup: None, measure: how.name, kernel, scx_now, verdict, how })
+}
+
+fn is_idle(round: &Round) -> bool {
+    let tally = round.tally(None);
+    round.wall_seconds.is_none()
+        && cpus(&tally, round) < IDLE.0
+        && (tally.waits.iter().sum::<u64>() as f64) < IDLE.1 * round.seconds
 }
 
 impl Report {
-    pub fn new(kernels: &[Round], ours: &[Round]) -> Self {
+    /// `against` is the scheduler under which `kernels` were measured.
+    pub fn new(kernels: &[Round], ours: &[Round], against: String) -> Self {
         let all: Vec<&Round> = kernels.iter().chain(ours).collect();
         let (busiest, mut paths, mut rows) = (busiest(&all), Paths::default(), Vec::new());
         paths.learn(busiest.iter().copied());
         for scope in std::iter::once(None).chain(busiest.into_iter().map(Some)) {
-            for how in &MEASURES {
-                let side = |rounds: &[Round]| {
-                    let values =
-                        rounds.iter().map(|round| (how.value)(&round.tally(scope), round.seconds));
-                    values.collect::<Option<_>>().map(Side::new)
-                };
-                let Some((kernel, scx_now)) = side(kernels).zip(side(ours)) else { continue };
-                let more_is_better = how.name == CPU_TIME && wants_more(&all, scope);
-                let verdict = verdict(&kernel, &scx_now, how.floor, more_is_better);
-                let cgroup = scope.map(|id| cgroups::printable(paths.get(id)));
-                rows.push(Row { cgroup, measure: how.name, kernel, scx_now, verdict, how });
-            }
+            let cgroup = scope.map(|id| cgroups::printable(paths.get(id)));
+            let measures = MEASURES.iter().filter(|how| scope.is_none() || how.name != WALL_TIME);
+            let own = measures.filter_map(|how| row(how, [kernels, ours], scope));
+            rows.extend(own.map(|row| Row { cgroup: cgroup.clone(), ..row }));
         }
+        let idle = 2 * all.iter().filter(|round| is_idle(round)).count() > all.len();
         Self {
             version: VERSION,
             scx_now: env!("CARGO_PKG_VERSION"),
@@ -179,32 +239,42 @@ impl Report {
             cpus: crate::sysfs::cpu_list("devices/system/cpu/online").map_or(0, |cpus| cpus.len()),
             arguments: std::env::args_os().skip(1).map(|arg| arg.display().to_string()).collect(),
             seconds_per_round: all[0].seconds,
+            conclusion: conclusion::of(&rows, &against, idle),
+            against,
             rows,
         }
     }
 
     pub fn table(&self) -> String {
-        let mut above = None;
-        let row = |row: &Row| {
-            let show = row.how.show;
-            let side = |side: &Side| {
-                format!("{} ({} to {})", show(side.median), show(side.least), show(side.most))
-            };
-            let scope = row.cgroup.clone().unwrap_or("the machine".into());
-            let is_first = above.replace(scope.clone()).as_ref() != Some(&scope);
-            let scope = if is_first { scope } else { String::new() };
-            [scope, row.how.title.into(), side(&row.kernel), side(&row.scx_now), row.verdict.into()]
+        let line = |[measure, kernel, ours, verdict]: [&str; 4]| {
+            format!("  {measure:10} {kernel:25} {ours:25} {verdict}").trim_end().to_string()
         };
-        format!(
-            "{}\n\nEach figure is the median of four rounds, with the least and the most. A verdict \
-             needs ranges\nthat do not overlap, and medians that differ by {}%.",
-            text::table(
-                ["CGROUP", "MEASURE", "KERNEL", "SCX_NOW", "SCX_NOW IS"],
-                0,
-                self.rows.iter().map(row)
-            ),
+        let other = console::truncate_str(&self.against, 25, "…");
+        let mut lines = vec![line(["", &other, "scx_now", "scx_now is"])];
+        for rows in self.rows.chunk_by(|a, b| a.cgroup == b.cgroup) {
+            let scope = rows[0].cgroup.as_ref().map(|cgroup| names::short(cgroup, COLUMNS));
+            lines.push(scope.unwrap_or("the machine".into()));
+            lines.extend(rows.iter().map(|row| {
+                let [kernel, ours] = [&row.kernel, &row.scx_now].map(|side| {
+                    let [median, least, most] =
+                        [side.median, side.least, side.most].map(row.how.show);
+                    format!("{median} ({least}-{most})")
+                });
+                let verdict = match row.verdict {
+                    Some(Verdict::Better) => "better",
+                    Some(Verdict::Worse) => "worse",
+                    Some(Verdict::Unclear) => "too close",
+                    None => "",
+                };
+                line([row.how.title, &kernel, &ours, verdict])
+            }));
+        }
+        let method = format!(
+            "Each figure is the median of four rounds, with their range. A verdict needs ranges that \
+             do not overlap, and medians that differ by {}%.",
             SMALLEST_CHANGE * 100.0
-        )
+        );
+        [lines.join("\n"), text::wrap(&method), text::wrap(&self.conclusion)].join("\n\n")
     }
 }
 
@@ -216,10 +286,39 @@ mod tests {
     fn a_verdict_needs_ranges_apart_and_a_change_that_matters() {
         let kernel = Side::new(vec![100.0, 102.0, 101.0, 100.0]);
         let judge = |ours: [f64; 4], floor| verdict(&kernel, &Side::new(ours.into()), floor, false);
-        assert_eq!(judge([50.0, 60.0, 55.0, 90.0], 5.0), "better");
-        assert_eq!(judge([150.0, 160.0, 155.0, 103.0], 5.0), "worse");
-        assert_eq!(judge([50.0, 60.0, 55.0, 101.0], 5.0), "too close to tell");
-        assert_eq!(judge([98.0, 98.0, 99.0, 99.0], 0.0), "too close to tell");
-        assert_eq!(judge([80.0, 80.0, 80.0, 80.0], 30.0), "too close to tell");
+        assert_eq!(judge([50.0, 60.0, 55.0, 90.0], 5.0), Verdict::Better);
+        assert_eq!(judge([150.0, 160.0, 155.0, 103.0], 5.0), Verdict::Worse);
+        assert_eq!(judge([50.0, 60.0, 55.0, 101.0], 5.0), Verdict::Unclear);
+        assert_eq!(judge([98.0, 98.0, 99.0, 99.0], 0.0), Verdict::Unclear);
+        assert_eq!(judge([80.0, 80.0, 80.0, 80.0], 30.0), Verdict::Unclear);
+    }
+
+    fn rounds(ran_ms: u64, calls: u64, switches: u64) -> Vec<Round> {
+        let tally =
+            Tally { ran_ns: ran_ms * 1_000_000, calls, switches, ..bytemuck::Zeroable::zeroed() };
+        (0..4)
+            .map(|_| Round {
+                seconds: 1.0,
+                wall_seconds: None,
+                cgroups: [(u64::MAX, tally)].into(),
+            })
+            .collect()
+    }
+
+    #[test]
+    fn less_work_for_the_same_cpu_time_is_worse_and_a_means_gets_no_verdict() {
+        let report =
+            Report::new(&rounds(1000, 10_000, 5000), &rounds(1000, 8700, 4350), "EEVDF".into());
+        let verdict = |name| report.rows.iter().find(|row| row.measure == name).unwrap().verdict;
+        assert_eq!(
+            [verdict("calls_per_second"), verdict("switches_per_second")],
+            [Some(Verdict::Worse), None]
+        );
+        assert!(report.conclusion.starts_with("Keep EEVDF: scx_now worsened the work done"));
+        assert!(report.table().lines().all(|line| line.chars().count() <= COLUMNS));
+
+        let batched =
+            Report::new(&rounds(1000, 10_000, 5000), &rounds(800, 8700, 4350), "EEVDF".into());
+        assert!(batched.conclusion.contains("no clear difference"), "{}", batched.conclusion);
     }
 }

@@ -2,6 +2,7 @@
 //! Asking a running scx_now, and `--monitor`.
 
 use std::io::ErrorKind;
+use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -10,9 +11,11 @@ use serde::de::DeserializeOwned;
 
 use super::Stats;
 use super::table::Table;
-use crate::kernel;
+use crate::{cgroups, kernel};
 
-const TIMEOUT_MS: u64 = 10_000;
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long with no answer, it is worth looking whether the loader can give one at all.
+const PATIENCE: Duration = Duration::from_millis(500);
 const SOCKET: &str = "/var/run/scx/root/stats";
 
 /// A connection to the stats socket, which is made again whenever it has failed.
@@ -25,8 +28,34 @@ struct Forbidden;
 
 impl std::fmt::Display for Forbidden {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str("only root can use the stats socket; run this with sudo")
+        out.write_str("only root can ask a running scx_now; run this with sudo")
     }
+}
+
+/// What to say when scx_now is not the scheduler.
+pub fn absence() -> String {
+    match kernel::attached_scheduler() {
+        None => "no scx_now is running; start it with `sudo scx_now`".into(),
+        Some(name) => {
+            format!(
+                "no scx_now is running; the scheduler is {name}, so stop that and start scx_now"
+            )
+        }
+    }
+}
+
+/// The pid of an scx_now that holds a scheduler, and is stopped or frozen.
+fn halted_loader() -> Option<i32> {
+    let is_halted = |process: &procfs::process::Process| -> Option<bool> {
+        let stat = process.stat().ok().filter(|stat| stat.comm == "scx_now")?;
+        let holds_link = process.fd().ok()?.flatten().any(|fd| {
+            matches!(fd.target, procfs::process::FDTarget::AnonInode(kind) if kind == "bpf_link")
+        });
+        let events = cgroups::read(&cgroups::of_task(stat.pid as u32).ok()?, "cgroup.events");
+        Some(holds_link && (matches!(stat.state, 'T' | 't') || events.contains("frozen 1")))
+    };
+    let mut processes = procfs::process::all_processes().ok()?.flatten();
+    processes.find(|process| is_halted(process) == Some(true)).map(|process| process.pid)
 }
 
 /// The kernel knows what is attached, whatever has become of the socket.
@@ -34,13 +63,8 @@ fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
     if error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::PermissionDenied) {
         return anyhow!(Forbidden);
     }
-    match kernel::attached_scheduler() {
-        None => anyhow!("no scx_now is running; start it with `sudo scx_now`"),
-        Some(name) if !name.starts_with("now_") || name.starts_with("now_user") => {
-            anyhow!(
-                "no scx_now is running; the scheduler is {name}, so stop that and start scx_now"
-            )
-        }
+    match kernel::attached_scheduler().filter(|name| kernel::is_own(name)) {
+        None => anyhow!(absence()),
         Some(_) if !connected => anyhow!(
             "scx_now is running, but nothing listens at {SOCKET} ({error}); its log says why, \
              and a restart makes the socket anew"
@@ -51,21 +75,37 @@ fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
         ),
         Some(_) => anyhow!(
             "scx_now is running, but its loader gave no answer within {} s ({error}); \
-             see whether that process is stopped, frozen or throttled",
-            TIMEOUT_MS / 1000
+             see whether that process is throttled",
+            TIMEOUT.as_secs()
         ),
     }
 }
 
 impl Client {
+    /// It asks from a thread, since a connection to a loader that accepts none has no timeout.
     pub fn ask<T: DeserializeOwned>(&mut self, target: &str, filter: Option<String>) -> Result<T> {
-        let connect = || StatsClient::new().set_path(SOCKET).connect(Some(TIMEOUT_MS));
-        let mut socket = self.0.take().map_or_else(connect, Ok).map_err(|e| diagnose(e, false))?;
         let mut args = vec![("target".into(), target.into())];
         args.extend(filter.map(|filter| ("filter".into(), filter)));
-        let answer = socket.request("stats", args).map_err(|error| diagnose(error, true))?;
+        let ((sender, answers), known) = (channel(), self.0.take());
+        let exchange = move || -> Result<(StatsClient, serde_json::Value)> {
+            let timeout_ms = Some(TIMEOUT.as_millis() as u64);
+            let connect = || StatsClient::new().set_path(SOCKET).connect(timeout_ms);
+            let mut socket = known.map_or_else(connect, Ok).map_err(|e| diagnose(e, false))?;
+            let answer = socket.request("stats", args).map_err(|error| diagnose(error, true))?;
+            Ok((socket, answer))
+        };
+        std::thread::spawn(move || drop(sender.send(exchange())));
+        let (socket, answer) = answers.recv_timeout(PATIENCE).or_else(|_| {
+            if let Some(pid) = halted_loader() {
+                bail!(
+                    "scx_now is running, but its loader gave no answer, since it is stopped or \
+                     frozen; run `kill -CONT {pid}`, or thaw its cgroup"
+                );
+            }
+            answers.recv_timeout(TIMEOUT).map_err(|error| diagnose(error.into(), true))
+        })??;
         self.0 = Some(socket);
-        Ok(answer)
+        Ok(serde_json::from_value(answer)?)
     }
 }
 

@@ -13,7 +13,7 @@ const IDLE_WEIGHT: f64 = 3.0;
 pub struct Settings {
     /// On the scale of nice.
     weight: f64,
-    most_cpus: f64,
+    pub most_cpus: f64,
     /// Its children compete as groups. Otherwise all the tasks below it compete one by one.
     controls_children: bool,
 }

@@ -11,8 +11,9 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::services::Service;
-use super::waits::{Filter, REASONS, THROTTLED};
+use super::waits::{Filter, REASONS};
 use super::{Source, Stats, Wait, histogram};
+use crate::names;
 
 /// A cgroup's histogram has the machine's buckets from 33 µs to 1 s.
 const CGROUP_DOUBLINGS: std::ops::Range<usize> = 2..19;
@@ -27,6 +28,13 @@ struct Snapshot {
 
 fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
+}
+
+fn labels_of(cgroup: &str) -> Vec<(&'static str, String)> {
+    let mut labels = vec![("cgroup", cgroup.into())];
+    labels.extend(names::pod_uid(cgroup).map(|uid| ("pod_uid", uid)));
+    labels.extend(names::container_id(cgroup).map(|id| ("container_id", id.into())));
+    labels
 }
 
 /// One bucket for each of these doublings. The first and the last take all that lies beyond.
@@ -76,7 +84,7 @@ impl Snapshot {
     ) -> fmt::Result {
         let mut family = out.encode_descriptor(name, help, None, kind)?;
         for service in &self.services {
-            let labels = [("cgroup", service.label.as_str())];
+            let labels = labels_of(&service.label);
             let mut series = family.encode_family(&labels)?;
             match kind {
                 MetricType::Gauge => series.encode_gauge(&value(service))?,
@@ -112,30 +120,35 @@ impl Snapshot {
         family("cgroup_wait_seconds", Histogram, "Its waits from wake-up to running", |s| {
             seconds(s.wake_wait_ns)
         })?;
-        family(
-            "cgroup_throttles",
-            Counter,
-            "Times that cpu.max held back one of its tasks",
-            |s| s.throttles as f64,
-        )?;
+        family("cgroup_throttles", Counter, "Times that its own cpu.max held a task back", |s| {
+            s.throttles as f64
+        })?;
         family(
             "cgroup_throttled_seconds",
             Counter,
             "The time that they were held back, added up",
-            |s| seconds(s.waited_ns[THROTTLED]),
+            |s| seconds(s.throttled_ns),
         )?;
         family(
             "cgroup_folded",
             Gauge,
-            "The cgroups below it that are too deep or too many to have series",
+            "The cgroups below it that are too quiet to have series",
             |s| s.folded as f64,
         )?;
+
+        let help = "Its cpu.max in CPUs, if it has one";
+        let mut family = out.encode_descriptor("cgroup_quota_cpus", help, None, Gauge)?;
+        for service in &self.services {
+            if let Some(cpus) = service.quota_cpus {
+                family.encode_family(&labels_of(&service.label))?.encode_gauge(&cpus)?;
+            }
+        }
 
         let help = "The time that its tasks were runnable and did not run, by reason";
         let mut family = out.encode_descriptor("cgroup_waited_seconds", help, None, Counter)?;
         for service in &self.services {
             for (reason, ns) in REASONS.into_iter().zip(service.waited_ns) {
-                let labels = [("cgroup", service.label.as_str()), ("reason", reason)];
+                let labels = [labels_of(&service.label), vec![("reason", reason.into())]].concat();
                 family
                     .encode_family(&labels)?
                     .encode_counter::<NoLabelSet, _, u64>(&seconds(ns), None)?;
@@ -147,6 +160,9 @@ impl Snapshot {
 
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        out.encode_descriptor("build_info", "Its version, as a label", None, MetricType::Gauge)?
+            .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
+            .encode_gauge(&1)?;
         self.encode_counters(&mut out)?;
         self.encode_histogram(&mut out)?;
         self.encode_services(&mut out)?;
@@ -157,11 +173,8 @@ impl Collector for Snapshot {
         let mut longest =
             out.encode_descriptor("longest_wait_seconds", help, None, MetricType::Gauge)?;
         for wait in &self.waits {
-            let labels = [
-                ("reason", wait.reason.as_str()),
-                ("task", wait.labels[0].as_str()),
-                ("cgroup", wait.labels[1].as_str()),
-            ];
+            let own = vec![("reason", wait.reason.clone()), ("task", wait.labels[0].clone())];
+            let labels = [own, labels_of(&wait.labels[1])].concat();
             longest.encode_family(&labels)?.encode_gauge(&(wait.wait_us / 1e6))?;
         }
         Ok(())

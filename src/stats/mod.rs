@@ -10,24 +10,28 @@ pub(crate) mod http;
 mod metrics;
 mod services;
 pub(crate) mod socket;
+pub(crate) mod status;
 pub(crate) mod table;
 pub(crate) mod top;
 pub(crate) mod wait_table;
 mod waits;
 
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{MapHandle, libbpf_sys};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
 
 pub use fields::Stats;
 pub use histogram::bucket_end_ns;
+pub(crate) use services::add_existing_cgroups;
 pub use top::{Top, TopRow};
 pub use waits::Wait;
 
 use crate::cgroups::Paths;
+use crate::power::Power;
 
 /// The maps of one attached scheduler.
 pub(crate) struct Maps {
@@ -38,6 +42,8 @@ pub(crate) struct Maps {
     /// The `read_clock` program.
     pub clock: OwnedFd,
     pub attached_at: Instant,
+    pub power: Power,
+    pub saving_power: Arc<AtomicBool>,
 }
 
 /// The maps of whichever scheduler is attached. It outlives restarts.
@@ -74,6 +80,15 @@ impl Source {
         let maps = self.maps()?;
         lock(&maps.roster).read(&maps, &mut lock(&self.paths))
     }
+}
+
+/// All that a hash holds, in a few system calls.
+fn entries<T: bytemuck::Pod>(map: &MapHandle, flags: MapFlags) -> Result<Vec<(u64, T)>> {
+    const BATCH: u32 = 64;
+    let read = |(key, value): (Vec<u8>, Vec<u8>)| {
+        (bytemuck::pod_read_unaligned(&key), bytemuck::pod_read_unaligned(&value))
+    };
+    Ok(map.lookup_batch(BATCH, flags, MapFlags::ANY)?.map(read).collect())
 }
 
 impl Maps {

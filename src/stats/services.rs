@@ -2,8 +2,8 @@
 //! CPU time and waits by cgroup, from the totals that `ledger.bpf.h` keeps.
 //!
 //! A cgroup's totals include all that is below it, as those of `cpu.stat` do. So one that is too
-//! deep, or too quiet to be among the few that are listed, is folded into its nearest listed
-//! ancestor just by being left out.
+//! quiet to be among the few that are listed is folded into its nearest listed ancestor just by
+//! being left out.
 
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
@@ -12,15 +12,13 @@ use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags};
 use serde::{Deserialize, Serialize};
 
-use super::Maps;
 use super::entitlement::{self, Member, Settings};
 use super::waits::REASONS;
+use super::{Maps, entries};
 use crate::cgroups::{self, Paths};
 use crate::intf;
 
 const MOST_LISTED: usize = 200;
-/// Deep enough for a Kubernetes container, and for an application in a desktop session.
-const DEEPEST_LISTED: u64 = 5;
 /// Tasks report every 32 ms, so a shorter span would say little about who is active.
 const SHORTEST_SPAN: Duration = Duration::from_millis(500);
 const HALF_LIFE_SECS: f64 = 60.0;
@@ -41,8 +39,13 @@ pub struct Service {
     pub entitled_cpus: f64,
     /// The part of that which is not its listed children's.
     pub own_entitled_cpus: f64,
+    pub quota_cpus: Option<f64>,
     pub ran_ns: u64,
+    /// By its own quota, as in `cpu.stat`.
     pub throttles: u64,
+    pub throttled_ns: u64,
+    /// The id of the cgroup whose quota last held one of its tasks back.
+    pub limiter: u64,
     pub wake_wait_ns: u64,
     /// By reason, after a wake-up or not.
     pub waited_ns: [u64; REASONS.len()],
@@ -61,7 +64,6 @@ pub struct Services {
 #[derive(Default)]
 struct Entry {
     parent: u64,
-    level: u64,
     active_ns: u64,
     weight_us: u64,
     /// Time spent running or waiting, which fades.
@@ -74,6 +76,7 @@ struct Listed {
     folded: u64,
     entitled_cpus: f64,
     own_entitled_cpus: f64,
+    quota_cpus: Option<f64>,
 }
 
 /// Which cgroups are listed.
@@ -89,21 +92,35 @@ fn totals(maps: &Maps, id: u64) -> Result<Option<intf::cgroup_totals>> {
     Ok(bytes.map(|bytes| bytemuck::pod_read_unaligned(&bytes)))
 }
 
+/// Makes the totals of the cgroups that are older than the scheduler. The BPF side tries again for
+/// any that fail, and has made some already.
+pub fn add_existing_cgroups(map: &impl MapCore) {
+    let all = cgroups::all();
+    let ids: HashMap<_, _> = all.iter().map(|(id, path)| (path.as_path(), *id)).collect();
+    for (id, path) in &all {
+        let totals = intf::cgroup_totals {
+            parent: path.parent().and_then(|parent| ids.get(parent)).copied().unwrap_or(0),
+            ..bytemuck::Zeroable::zeroed()
+        };
+        // Inside a cgroup namespace, the top of the mount has a parent that cannot be seen.
+        if totals.parent != 0 {
+            let _ = map.update(&id.to_ne_bytes(), bytemuck::bytes_of(&totals), MapFlags::NO_EXIST);
+        }
+    }
+}
+
 impl Roster {
     fn update_entries(&mut self, maps: &Maps, span: Duration) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.entries);
         let fade = 0.5_f64.powf(span.as_secs_f64() / HALF_LIFE_SECS);
-        // The kernel starts again from the first key if the one that we are at is removed.
-        for key in maps.cgroup_totals.keys().take(2 * intf::limits_MAX_LISTED_CGROUPS as usize) {
-            let id: u64 = bytemuck::pod_read_unaligned(&key);
-            let Some(now) = totals(maps, id)?.filter(|_| !self.entries.contains_key(&id)) else {
-                continue;
-            };
-            let before = earlier.remove(&id).unwrap_or_default();
+        for (id, now) in entries::<intf::cgroup_totals>(&maps.cgroup_totals, MapFlags::ANY)? {
             let active_ns = now.waited_ns.iter().fold(now.ran_ns, |sum, ns| sum.wrapping_add(*ns));
+            if active_ns == 0 {
+                continue;
+            }
+            let before = earlier.remove(&id).unwrap_or_default();
             let entry = Entry {
                 parent: now.parent,
-                level: now.level,
                 active_ns,
                 weight_us: now.weight_us,
                 score: before.score * fade + active_ns.wrapping_sub(before.active_ns) as f64,
@@ -120,7 +137,6 @@ impl Roster {
         let before: HashSet<u64> = self.listed.iter().map(|listed| listed.id).collect();
         let rank = |id: &u64| self.entries[id].score * if before.contains(id) { 2.0 } else { 1.0 };
         let mut ids: Vec<u64> = self.entries.keys().copied().collect();
-        ids.retain(|id| self.entries[id].level <= DEEPEST_LISTED);
         ids.sort_by(|a, b| rank(b).total_cmp(&rank(a)).then(a.cmp(b)));
         let mut chosen = HashSet::new();
         for id in ids {
@@ -130,7 +146,8 @@ impl Roster {
             }
         }
         let mut chosen = Vec::from_iter(chosen);
-        chosen.sort_by_key(|id| (self.entries[id].level, *id));
+        // A cgroup is made after its parent, and so has the greater id.
+        chosen.sort_unstable();
         chosen
     }
 
@@ -172,7 +189,9 @@ impl Roster {
                     false => own_entitled_cpus += part,
                 }
             }
-            listed.push(Listed { id, folded: folded[&Some(id)], entitled_cpus, own_entitled_cpus });
+            let quota_cpus = Some(settings[&id].most_cpus).filter(|cpus| cpus.is_finite());
+            let folded = folded[&Some(id)];
+            listed.push(Listed { id, folded, entitled_cpus, own_entitled_cpus, quota_cpus });
         }
         self.listed = listed;
         Ok(())
@@ -187,7 +206,7 @@ impl Roster {
         }
         paths.learn(self.listed.iter().map(|listed| listed.id));
         let mut cgroups = Vec::new();
-        for &Listed { id, folded, entitled_cpus, own_entitled_cpus } in &self.listed {
+        for &Listed { id, folded, entitled_cpus, own_entitled_cpus, quota_cpus } in &self.listed {
             cgroups.extend(totals(maps, id)?.map(|totals| Service {
                 id,
                 parent: totals.parent,
@@ -198,7 +217,10 @@ impl Roster {
                 entitled_cpus,
                 own_entitled_cpus,
                 ran_ns: totals.ran_ns,
+                quota_cpus,
                 throttles: totals.throttles,
+                throttled_ns: totals.throttled_ns,
+                limiter: totals.limiter,
                 wake_wait_ns: totals.wake_wait_ns,
                 waited_ns: totals.waited_ns,
                 waits: totals.waits.into(),
@@ -209,11 +231,11 @@ impl Roster {
 }
 
 impl Service {
-    /// Takes another's counters off.
+    /// Takes another's counters off, of those that include all that is below a cgroup.
     pub fn subtract(&mut self, other: &Self) {
-        let own = [&mut self.ran_ns, &mut self.throttles, &mut self.wake_wait_ns];
+        let own = [&mut self.ran_ns, &mut self.wake_wait_ns];
         let own = own.into_iter().chain(&mut self.waited_ns).chain(&mut self.waits);
-        let others = [&other.ran_ns, &other.throttles, &other.wake_wait_ns];
+        let others = [&other.ran_ns, &other.wake_wait_ns];
         for (own, other) in own.zip(others.into_iter().chain(&other.waited_ns).chain(&other.waits))
         {
             *own = own.saturating_sub(*other);

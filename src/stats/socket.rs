@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The scx_stats socket. Its targets are `top` (since this client last asked), `totals` (since
-//! attaching), `cgroups` and `waits`.
+//! attaching), `cgroups`, `waits` and `status`.
 
 use anyhow::Result;
 use scx_stats::prelude::*;
 
+use super::status::Status;
 use super::{Source, Stats, waits};
 
 fn server_data(source: &Source) -> StatsServerData<(), ()> {
-    let [top, totals, cgroups, long] = std::array::from_fn(|_| source.clone());
+    let [top, totals, cgroups, long, status] = std::array::from_fn(|_| source.clone());
     let open: Box<dyn StatsOpener<(), ()>> = Box::new(move |_| {
         let (source, mut earlier) = (top.clone(), Stats::default());
         Ok(Box::new(move |_, _| {
@@ -23,6 +24,10 @@ fn server_data(source: &Source) -> StatsServerData<(), ()> {
         .add_ops("top", StatsOps { open, close: None })
         .add_stats("totals", Box::new(move |_, _| totals.totals()?.to_json()))
         .add_stats("cgroups", Box::new(move |_, _| Ok(serde_json::to_value(cgroups.services()?)?)))
+        .add_stats(
+            "status",
+            Box::new(move |_, _| Ok(serde_json::to_value(Status::read(&*status.maps()?)?)?)),
+        )
         .add_stats(
             "waits",
             Box::new(move |args, _| {

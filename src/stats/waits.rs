@@ -5,12 +5,13 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags};
 use serde::{Deserialize, Serialize};
 
-use super::Maps;
+use super::{Maps, entries};
 use crate::cgroups::{self, Paths};
 use crate::{intf, text};
 
@@ -30,13 +31,20 @@ const SHOWN: usize = 10;
 pub struct Wait {
     pub wait_us: f64,
     pub seconds_ago: f64,
+    /// The time of day at which it ended, as in RFC 3339.
+    pub ended_at: String,
     pub pid: u32,
     pub task: String,
     pub cgroup: String,
     pub cpu: u32,
     /// `over_share`, `throttled`, `pinned`, `realtime`, `policy` or `busy`.
     pub reason: String,
-    /// What ran in its place. Pid 0 means that the CPU was idle.
+    /// The cgroup whose quota ran out, if it was throttled.
+    pub limited_by: Option<String>,
+    /// What woke it, with 0 for an interrupt, or `None` if the wait did not follow a wake-up.
+    pub waker_pid: Option<u32>,
+    pub waker: String,
+    /// What ran in its place, or used most of that quota. Pid 0 means that the CPU was idle.
     pub behind_pid: u32,
     pub behind: String,
     pub behind_cgroup: String,
@@ -55,9 +63,12 @@ pub struct Wait {
 
 /// What `--cgroup`, `--pid` and `--since` ask for.
 #[derive(Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct Filter {
     pub cgroup: Option<OsString>,
-    pub pid: Option<u32>,
+    /// Empty for any.
+    #[serde(default)]
+    pub pids: Vec<u32>,
     pub since: Option<u64>,
 }
 
@@ -66,9 +77,10 @@ impl Filter {
         self.since.unwrap_or(RECENT_SECS).min(RECENT_SECS)
     }
 
-    fn admits(&self, thread: u32, cgroup: &Path) -> bool {
-        let owns = |pid| pid == thread || Path::new(&format!("/proc/{pid}/task/{thread}")).exists();
-        self.pid.is_none_or(owns)
+    pub fn admits(&self, thread: u32, cgroup: &Path) -> bool {
+        let owns =
+            |&pid: &u32| pid == thread || Path::new(&format!("/proc/{pid}/task/{thread}")).exists();
+        (self.pids.is_empty() || self.pids.iter().any(owns))
             && self.cgroup.as_ref().is_none_or(|named| cgroups::is_within(cgroup, named.as_ref()))
     }
 }
@@ -84,21 +96,22 @@ fn count_since(slot: &intf::wait_slot, first_second: u64) -> u32 {
 
 /// All that pass the filter, longest first. A task may have both an ordinary turn and another wait.
 pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Vec<Wait>> {
-    let now = maps.now()?;
+    let (now, time_of_day) = (maps.now()?, jiff::Timestamp::now());
     let age_ns = |wait: &intf::long_wait| (now.wrapping_sub(wait.ended_at) as i64).max(0) as u64;
     let is_recent =
         |wait: &intf::long_wait| wait.wait_ns > 0 && age_ns(wait) < filter.seconds() * SECOND;
     let mut found = Vec::new();
-    for index in 0..intf::limits_WAIT_SLOTS {
-        if let Some(bytes) = maps.long_waits.lookup(&index.to_ne_bytes(), MapFlags::LOCK)? {
-            let slot: intf::wait_slot = bytemuck::pod_read_unaligned(&bytes);
-            if let Some(wait) = [slot.longest, slot.latest].into_iter().find(is_recent) {
-                let count = count_since(&slot, (now / SECOND).saturating_sub(filter.seconds()));
-                found.push((wait, count, index % 2 == 1));
-            }
+    for (index, slot) in entries::<intf::wait_slot>(&maps.long_waits, MapFlags::LOCK)? {
+        if let Some(wait) = [slot.longest, slot.latest].into_iter().find(is_recent) {
+            let count = count_since(&slot, (now / SECOND).saturating_sub(filter.seconds()));
+            found.push((wait, count, index % 2 == 1));
+        } else if slot.latest.wait_ns > 0 && age_ns(&slot.latest) > RECENT_SECS * SECOND {
+            // It fails only if another reader was quicker.
+            let _ = maps.long_waits.delete(&index.to_ne_bytes());
         }
     }
-    paths.learn(found.iter().flat_map(|(wait, ..)| [wait.task.cgroup_id, wait.behind.cgroup_id]));
+    let ids = |wait: &intf::long_wait| [wait.task.cgroup_id, wait.behind.cgroup_id, wait.limiter];
+    paths.learn(found.iter().flat_map(|(wait, ..)| ids(wait)).filter(|&id| id != 0));
     found.retain(|(wait, ..)| filter.admits(wait.task.pid, paths.get(wait.task.cgroup_id)));
     found.sort_by_key(|(wait, ..)| Reverse(wait.wait_ns));
 
@@ -108,6 +121,10 @@ pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Ve
         Wait {
             wait_us: us(wait.wait_ns),
             seconds_ago: age_ns(&wait) as f64 / 1e9,
+            ended_at: format!("{:.3}", time_of_day - Duration::from_nanos(age_ns(&wait))),
+            limited_by: (wait.limiter != 0).then(|| cgroups::printable(paths.get(wait.limiter))),
+            waker_pid: (wait.woken != 0).then_some(wait.waker.pid),
+            waker: text::printable(comm(&wait.waker)),
             pid: wait.task.pid,
             task: text::printable(comm(&wait.task)),
             cgroup: cgroups::printable(cgroup),

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! `--compare`.
 
+use std::os::unix::net::UnixStream;
+
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
 use scx_now_bench::task::{Crowd, Policy, Task, ms, us, work};
 use scx_now_bench::workloads::latency::Periodic;
+use scx_now_bench::workloads::messages::talk;
+use scx_now_bench::workloads::rate;
 use scx_now_bench::workloads::tools::{cyclictest_samples, shell};
 use serde_json::Value;
 
@@ -16,13 +20,31 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, compare_agrees_with_cyclictest).on(1).unattached().once(),
     test!(Eight, compare_says_worse_without_preemption).on(4).unattached().once(),
+    test!(Eight, compare_gives_no_verdict_on_a_means).on(2).unattached().once(),
+    test!(Eight, compare_times_a_command_as_the_caller).on(2).unattached().once(),
+    test!(Eight, compare_says_when_there_was_no_load).unattached().once(),
+    test!(Parallel, compare_puts_another_scheduler_in_the_kernels_place).unattached().once(),
     test!(Parallel, an_interrupted_comparison_leaves_no_trace).unattached().once(),
 ];
 
-fn row<'a>(report: &'a Value, measure: &str) -> Result<&'a Value> {
+pub fn compare(options: &str) -> Result<Value> {
+    Ok(serde_json::from_str(&shell(&format!("scx_now --json --compare {options}"))?)?)
+}
+
+/// Of the first cgroup whose path holds `part`.
+pub fn row_of<'a>(report: &'a Value, part: &str, measure: &str) -> Result<&'a Value> {
     let mut rows = report["rows"].as_array().context("no rows")?.iter();
-    rows.find(|row| row["cgroup"] == "/scx_now_bench" && row["measure"] == measure)
+    let is_wanted = |row: &&Value| row["cgroup"].as_str().unwrap_or("").contains(part);
+    rows.find(|row| is_wanted(row) && row["measure"] == measure)
         .with_context(|| format!("no {measure} in {report}"))
+}
+
+fn row<'a>(report: &'a Value, measure: &str) -> Result<&'a Value> {
+    row_of(report, "/scx_now_bench", measure)
+}
+
+fn median(row: &Value, side: &str) -> Result<f64> {
+    row[side]["median"].as_f64().context("no median")
 }
 
 fn await_round(comparison: &Scheduler, round: usize) -> Result<()> {
@@ -49,7 +71,7 @@ fn compare_agrees_with_cyclictest() -> Result<()> {
     ensure!(comparison.wait(ms(60_000))?.success(), "{}", comparison.log());
     let report: Value =
         serde_json::from_str(comparison.log().lines().last().context("no report")?)?;
-    ensure!(report["version"] == 1, "{report}");
+    ensure!(report["version"] == 2, "{report}");
 
     for (side, rounds) in [("kernel", [0, 3, 4, 7]), ("scx_now", [1, 2, 5, 6])] {
         let theirs = |percent: usize| {
@@ -59,7 +81,7 @@ fn compare_agrees_with_cyclictest() -> Result<()> {
                 .sum::<f64>()
                 / 4.0
         };
-        let ours = |measure| row(&report, measure)?[side]["median"].as_f64().context("no median");
+        let ours = |measure| median(row(&report, measure)?, side);
         expect("p50, µs less", theirs(50) - ours("wait_p50_us")?, -2.0..15.0)?;
         expect_near("p99", ours("wait_p99_us")? / theirs(99), 1.05, 0.15)?;
     }
@@ -70,12 +92,65 @@ fn compare_says_worse_without_preemption() -> Result<()> {
     let (group, _hogs) = (Cgroup::top()?, Crowd::hogs(2 * n())?);
     let _audio = group.inside(|| Periodic::working(us(2667), us(300)))?;
     for (mode, verdict) in [("off -s 20000", "worse"), ("auto", "better")] {
-        let report =
-            serde_json::from_str(&shell(&format!("scx_now --compare 4 --json --preempt {mode}"))?)?;
+        let report = compare(&format!("4 --preempt {mode}"))?;
         let row = row(&report, "wait_p99_us")?;
         ensure!(row["verdict"] == verdict, "--preempt {mode}: {row}");
         ensure!(scheduler::state() == "disabled");
     }
+    Ok(())
+}
+
+/// A trip is four calls.
+fn compare_gives_no_verdict_on_a_means() -> Result<()> {
+    let group = Cgroup::top()?;
+    let (_pair, trips) = group.inside(|| talk(1, || Ok(UnixStream::pair()?), [us(200); 2]))?;
+    let own = rate(&trips, ms(200))?;
+    let report = compare("2")?;
+    expect_near(
+        "calls a trip",
+        median(row(&report, "calls_per_second")?, "kernel")? / own,
+        4.0,
+        0.05,
+    )?;
+    for means in ["switches_per_second", "moves_per_second"] {
+        ensure!(row(&report, means)?["verdict"].is_null(), "{report}");
+    }
+    Ok(())
+}
+
+fn compare_times_a_command_as_the_caller() -> Result<()> {
+    shell("mkdir -p -m 777 /tmp/open; chmod 755 /")?;
+    let sudo = "SUDO_UID=65534 SUDO_GID=65534 scx_now --json --compare 2 --";
+    let script = "id -u >/tmp/open/uid; echo \"$0\" >/tmp/open/word; echo noise; sleep 0.1";
+    let report = serde_json::from_str(&shell(&format!("{sudo} sh -c '{script}' '$HOME;*'"))?)?;
+    ensure!(shell("cat /tmp/open/uid /tmp/open/word")? == "65534\n$HOME;*\n");
+    for side in ["kernel", "scx_now"] {
+        expect_near(side, median(row_of(&report, "", "wall_time_us")?, side)?, 105_000.0, 0.05)?;
+    }
+    for (command, words) in [("false", "false failed"), ("/nowhere", "cannot run /nowhere")] {
+        let text = shell(&format!("{sudo} {command} 2>&1; echo code $?"))?;
+        ensure!(text.contains(words) && text.contains("code 1"), "{text}");
+    }
+    Ok(())
+}
+
+fn compare_says_when_there_was_no_load() -> Result<()> {
+    let table = shell("scx_now --compare 8s")?;
+    ensure!(
+        table.lines().last().is_some_and(|line| line.starts_with("There was no load")),
+        "{table}"
+    );
+    Ok(())
+}
+
+fn compare_puts_another_scheduler_in_the_kernels_place() -> Result<()> {
+    let (_hog, before) = (Task::hog()?, scheduler::attachments());
+    let report = compare("2 --with 'scx_now_user -s 5000'")?;
+    ensure!(report["against"] == "scx_now_user -s 5000", "{report}");
+    ensure!(report["conclusion"].is_string() && scheduler::state() == "disabled", "{report}");
+    expect("attachments", (scheduler::attachments() - before) as f64, 5.0..=5.0)?;
+    let text = shell("scx_now --compare 2 --with false 2>&1; true")?;
+    ensure!(text.contains("false ended before it attached"), "{text}");
     Ok(())
 }
 

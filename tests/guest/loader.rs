@@ -30,7 +30,7 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, check_finds_what_only_a_start_would_meet).unattached().once(),
     test!(Parallel, it_starts_in_a_container_with_no_configuration).unattached(),
     test!(Eight, waits_says_when_the_loader_is_stuck).once(),
-    test!(Parallel, another_scheduler_is_named_and_left_alone),
+    test!(Parallel, a_running_scx_now_is_left_alone),
     test!(Parallel, a_broken_socket_does_not_stop_scheduling).unattached().once(),
     test!(Parallel, check_needs_no_root_and_loads_nothing).unattached(),
     test!(Parallel, the_user_space_variant_schedules).unattached().once(),
@@ -120,19 +120,23 @@ fn it_starts_in_a_container_with_no_configuration() -> Result<()> {
 }
 
 fn waits_says_when_the_loader_is_stuck() -> Result<()> {
+    let began = now();
     let text =
         shell("kill -STOP $(pidof scx_now); scx_now --waits 2>&1; kill -CONT $(pidof scx_now)")?;
     ensure!(text.contains("scx_now is running, but its loader gave no answer"), "{text}");
-    Ok(())
+    expect("seconds", (now() - began).as_secs_f64(), ..1.0)
 }
 
 fn isolcpus_is_named() -> Result<()> {
     refused(0, &["isolcpus=", "boot without it"])
 }
 
-fn another_scheduler_is_named_and_left_alone() -> Result<()> {
+fn a_running_scx_now_is_left_alone() -> Result<()> {
     let socket = fs::metadata(SOCKET)?.ino();
-    refused(0, &["another scheduler, now_", "stop it first"])?;
+    for program in ["scx_now", "scx_now_user"] {
+        let (code, text) = run_as(0, program, &[])?;
+        ensure!(code == Some(1) && text.contains("already running"), "{code:?} {text}");
+    }
     let (code, text) = run_as(0, "scx_now", &["--compare", "2"])?;
     ensure!(code == Some(1) && text.contains("stop it first"), "{code:?} {text}");
     ensure!(fs::metadata(SOCKET)?.ino() == socket && totals()?.wakeups > 0);
@@ -287,6 +291,7 @@ fn the_user_space_variant_schedules() -> Result<()> {
         "it does not say what it lacks: {}",
         scheduler.log()
     );
+    refused(0, &["another scheduler, now_user", "stop it first"])?;
     let hogs = |nice| Crowd::of(4, |_| Task::hog()?.with(Policy::Nice(nice)));
     let (heavy, light) = (hogs(0)?, hogs(5)?);
     sleep(ms(500));

@@ -20,6 +20,7 @@ mod locks;
 mod machines;
 mod observe;
 mod placement;
+mod pods;
 mod policies;
 mod power;
 mod preemption;
@@ -29,6 +30,7 @@ mod realtime;
 mod services;
 mod soak;
 mod stalls;
+mod status;
 mod weights;
 
 use std::process::ExitCode;
@@ -53,6 +55,8 @@ fn all_tests() -> Vec<harness::Test> {
         power::TESTS,
         observe::TESTS,
         services::TESTS,
+        pods::TESTS,
+        status::TESTS,
         compare::TESTS,
         loader::TESTS,
         soak::TESTS,

@@ -229,7 +229,7 @@ fn hostile_names_stay_text() -> Result<()> {
     ensure!(
         (table + &shell("scx_now --top 0.5 | head -n 9")?)
             .chars()
-            .all(|c| c == '\n' || c.is_ascii_graphic() || c == ' ')
+            .all(|c| c == '\n' || c.is_ascii_graphic() || " …".contains(c))
     );
     Ok(())
 }

@@ -11,32 +11,34 @@ use scx_now_bench::task::{THIS, Task, ms, now, us};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::tools::shell;
 
-use crate::harness::{Test, expect, expect_near, n, start};
+use crate::cgroups::nest;
+use crate::harness::{Test, expect, expect_near, n, start, totals};
 use crate::observe::{METRICS, resident_mb, scrape, waits};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, every_tool_points_at_the_slow_service).on(4).with(METRICS).once(),
     test!(Eight, top_divides_the_machine_as_the_weights_do).with(METRICS).once(),
-    test!(Eight, a_deep_cgroup_is_folded_into_its_ancestor).with(METRICS).once(),
+    test!(Eight, a_busy_cgroup_is_listed_at_any_depth).with(METRICS).once(),
     test!(Eight, silent_clients_do_not_delay_a_scrape).with(METRICS).once(),
+    test!(Eight, nested_cgroups_all_find_room).unattached(),
     test!(Eight, thousands_of_cgroups_cost_little).unattached().long(),
 ];
 
 /// The second refresh, whose shares are of that span alone.
-fn top() -> Result<Vec<TopRow>> {
-    let line = shell("scx_now --top 0.6 --json | head -n 2 | tail -n 1")?;
+pub fn top(filter: &str) -> Result<Vec<TopRow>> {
+    let line = shell(&format!("scx_now --top 600ms {filter} --json | head -n 2 | tail -n 1"))?;
     Ok(serde_json::from_str::<Top>(&line)?.cgroups)
 }
 
-fn row<'a>(rows: &'a [TopRow], name: &str) -> Result<&'a TopRow> {
+pub fn row<'a>(rows: &'a [TopRow], name: &str) -> Result<&'a TopRow> {
     rows.iter()
         .find(|row| row.cgroup.ends_with(name))
         .with_context(|| format!("no {name} in {rows:?}"))
 }
 
 /// Of the series in a family whose labels hold `part`, the labels and value of the greatest.
-fn greatest<'a>(metrics: &'a str, family: &str, part: &str) -> Result<(&'a str, f64)> {
+pub fn greatest<'a>(metrics: &'a str, family: &str, part: &str) -> Result<(&'a str, f64)> {
     let prefix = format!("scx_now_{family}{{");
     let series = metrics.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once("} "));
     series
@@ -58,7 +60,7 @@ fn every_tool_points_at_the_slow_service() -> Result<()> {
         let service = slow.inside(|| Periodic::working(ms(10), ms(3)))?;
         sleep(ms(1000));
 
-        let rows = top()?;
+        let rows = top("")?;
         let first = &rows[0];
         ensure!(
             first.cgroup.ends_with("/slow") && first.reason.as_deref() == Some(reason),
@@ -71,7 +73,8 @@ fn every_tool_points_at_the_slow_service() -> Result<()> {
         ensure!(all[0].pid == pid && all[0].reason == reason && !all[0].ordinary_turn, "{all:?}");
         ensure!(all.last().is_some_and(|wait| wait.ordinary_turn), "{all:?}");
         expect("times", all[0].count.into(), 10.0..1000.0)?;
-        ensure!(all[0].behind_cgroup.ends_with("/batch"), "{:?}", all[0]);
+        let culprit = if reason == "throttled" { "/slow" } else { "/batch" };
+        ensure!(all[0].behind_cgroup.ends_with(culprit), "{:?}", all[0]);
         ensure!(reason == "throttled" || all[0].used_us > all[0].due_us, "{:?}", all[0]);
         for filter in ["--cgroup slow --since 1".into(), format!("--pid {pid}")] {
             let chosen = waits(&filter)?;
@@ -94,7 +97,7 @@ fn top_divides_the_machine_as_the_weights_do() -> Result<()> {
     let (heavy, light) = (parent.child("heavy")?.with("cpu.weight", 300)?, parent.child("light")?);
     let _hogs = (heavy.hogs(n())?, light.hogs(n())?);
     sleep(ms(300));
-    let rows = top()?;
+    let rows = top("")?;
     for (name, part) in [("/heavy", 0.75), ("/light", 0.25)] {
         expect_near("used", row(&rows, name)?.used_cpus, part * n() as f64, 0.1)?;
         expect_near("entitled", row(&rows, name)?.entitled_cpus, part * n() as f64, 0.05)?;
@@ -102,20 +105,32 @@ fn top_divides_the_machine_as_the_weights_do() -> Result<()> {
     Ok(())
 }
 
-fn a_deep_cgroup_is_folded_into_its_ancestor() -> Result<()> {
+fn a_busy_cgroup_is_listed_at_any_depth() -> Result<()> {
     let mut chain = vec![Cgroup::top()?];
     for level in 2..=8 {
         chain.push(chain[level - 2].child(format!("level{level}"))?);
     }
     let _hog = chain[7].hogs(1)?;
     sleep(ms(100));
-    let (rows, metrics) = (top()?, scrape()?);
-    expect_near("used", row(&rows, "/level5")?.used_cpus, 1.0, 0.1)?;
-    expect("folded", greatest(&metrics, "cgroup_folded", "/level5")?.1, 3.0..=3.0)?;
-    ensure!(
-        !metrics.lines().any(|line| line.starts_with("scx_now_cgroup_") && line.contains("level6"))
-    );
-    Ok(())
+    let (rows, metrics) = (top("")?, scrape()?);
+    expect_near("used", row(&rows, "/level8")?.used_cpus, 1.0, 0.1)?;
+    expect("folded", greatest(&metrics, "cgroup_folded", "")?.1, ..=0.0)
+}
+
+/// Half of them are older than the scheduler.
+fn nested_cgroups_all_find_room() -> Result<()> {
+    let parent = Cgroup::top()?;
+    let chains = |name: &str| {
+        let chain = |n| nest(Box::leak(Box::new(parent.child(format!("{name}{n}"))?)), 8);
+        (0..20).map(chain).collect::<Result<Vec<_>>>()
+    };
+    let (old, _scheduler, new) = (chains("old")?, start("")?, chains("new")?);
+    for leaf in old.iter().chain(&new).filter_map(|chain| chain.last()) {
+        Task::spawn(|| leaf.add(&THIS))?.join()?;
+    }
+    let stats = totals()?;
+    expect("unlisted", stats.cgroups_unlisted as f64, ..=0.0)?;
+    expect("untracked", stats.cgroups_untracked as f64, ..=0.0)
 }
 
 fn timed_scrape() -> Result<(f64, String)> {

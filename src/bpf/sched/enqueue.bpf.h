@@ -115,6 +115,7 @@ static __always_inline bool take_wakeup(struct task_struct *p, struct task_ctx *
 	}
 	wakeup->pid = 0;
 	*cause = wakeup->cause;
+	note_waker(t, wakeup->waker);
 	if (wakeup->cause != CAUSE_INTERRUPT)
 		time_wakeup(here, c->shown.clock);
 	return wakeup->follows;

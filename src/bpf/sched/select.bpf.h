@@ -137,7 +137,9 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 		cpu = shorter_queue(p, prev);
 	}
 	wakeup->cpu = cpu;
-	if (cpu != here->id && wakeup->cause != CAUSE_TASK && (t = task_ctx(p)))
+	if (cpu != here->id && (t = task_ctx(p))) {
 		t->wake.cause = wakeup->cause;
+		note_waker(t, wakeup->waker);
+	}
 	return cpu;
 }

@@ -114,6 +114,6 @@ static __always_inline u64 begin_throttle(struct task_ctx *t, struct cpu_ctx *c,
 	struct allowance allowance;
 	u64 key = throttle(t, c, &allowance, now);
 
-	note_throttle(t);
+	note_throttle(t, allowance.limiter);
 	return key;
 }

@@ -28,6 +28,7 @@ struct cpu_sched {
 	struct wakeup {
 		s32 pid;
 		s32 cpu;
+		s32 waker; /* its pid, or 0 for an interrupt */
 		u8 cause;
 		bool partner; /* the waker woke the same task last time */
 		bool follows; /* the waker is about to leave its CPU to the wakee */

@@ -47,12 +47,18 @@ static __always_inline struct task_ctx *waker_on(const struct cpu_ctx *here)
 static __always_inline u64 begin_wakeup(struct task_struct *p, struct task_ctx *waker,
 					struct cpu_ctx *here, bool fork)
 {
+	const struct task_struct *current = bpf_get_current_task_btf();
 	bool first, partner;
 
-	here->sched.wakeup = (struct wakeup){ p->pid, here->id, CAUSE_INTERRUPT };
+	here->sched.wakeup = (struct wakeup){
+		.pid = p->pid,
+		.cpu = here->id,
+		.waker = waker || !in_interrupt() ? current->pid : 0,
+		.cause = CAUSE_INTERRUPT,
+	};
 	if (!waker)
 		return NEVER_NS;
-	if (fork || (bpf_get_current_task_btf()->flags & PF_EXITING))
+	if (fork || (current->flags & PF_EXITING))
 		inherit(p, waker, here);
 	first = !waker->wake.wakeups++;
 	partner = waker->wake.partner == p->pid;

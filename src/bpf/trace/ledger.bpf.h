@@ -10,7 +10,7 @@
 
 #include "../core/task.bpf.h"
 
-DEFINE_HASH(cgroup_totals, struct cgroup_totals, MAX_LISTED_CGROUPS);
+DEFINE_HASH(cgroup_totals, struct cgroup_totals, MAX_GROUPS);
 
 /* Too big for the stack. */
 static struct cgroup_totals no_totals;
@@ -18,8 +18,32 @@ static struct cgroup_totals no_totals;
 struct report {
 	u64 ran_ns;
 	u64 weight_us;
+	u64 now;
+	u64 limiter;
+	u64 rate; /* its part of a CPU in UNITs, or 0 if it is under no quota */
+	struct task_name name;
 	bool own;
 };
+
+static void name_task(struct task_name *name, struct task_struct *p)
+{
+	name->cgroup_id = p->cgroups->dfl_cgrp->kn->id;
+	name->pid = p->pid;
+	__builtin_memcpy(name->comm, p->comm, sizeof(name->comm));
+}
+
+/* A task that has not reported for this long is no longer the one that spends a quota. */
+#define SPENDER_NS (1000 * MSEC)
+
+static void note_spender(struct cgroup_totals *totals, const struct report *report)
+{
+	if (report->rate < totals->spender_rate && report->name.pid != totals->spender.pid &&
+	    time_before(report->now, totals->spender_at + SPENDER_NS))
+		return;
+	totals->spender = report->name;
+	totals->spender_rate = report->rate;
+	totals->spender_at = report->now;
+}
 
 static struct cgroup_totals *totals_of(const struct cgroup *cgrp)
 {
@@ -35,7 +59,6 @@ static struct cgroup_totals *totals_of(const struct cgroup *cgrp)
 		return NULL;
 	}
 	totals->parent = BPF_CORE_READ(cgrp, self.parent, cgroup, kn, id);
-	totals->level = cgrp->level;
 	return totals;
 }
 
@@ -53,7 +76,14 @@ __noinline u64 report_to(u64 address, const struct entries *e __arg_nonnull,
 	report->own = false;
 	__sync_fetch_and_add(&totals->ran_ns, report->ran_ns);
 	__sync_fetch_and_add(&totals->weight_us, report->weight_us);
-	__sync_fetch_and_add(&totals->throttles, e->throttles);
+	if (report->rate)
+		note_spender(totals, report);
+	if (e->waited_ns[WAIT_THROTTLED])
+		totals->limiter = report->limiter;
+	if (report->limiter && report->limiter == cgrp->kn->id) {
+		__sync_fetch_and_add(&totals->throttles, e->throttles);
+		__sync_fetch_and_add(&totals->throttled_ns, e->waited_ns[WAIT_THROTTLED]);
+	}
 	__sync_fetch_and_add(&totals->wake_wait_ns, e->wake_wait_ns);
 	for (int i = 0; i < NR_WAIT_REASONS; i++)
 		__sync_fetch_and_add(&totals->waited_ns[i], e->waited_ns[i]);
@@ -71,8 +101,19 @@ __noinline int close_ledger(struct task_struct *p __arg_trusted, struct task_ctx
 {
 	u64 address = (u64)BPF_CORE_READ(p, cgroups, dfl_cgrp), active_ns;
 	struct ledger *l = &t->trace.ledger;
-	struct report report = { .ran_ns = t->charged_ns - l->opened.charged_ns, .own = true };
+	struct report report = {
+		.ran_ns = t->charged_ns - l->opened.charged_ns,
+		.now = now,
+		.limiter = t->trace.limiter,
+		.own = true,
+	};
 
+	if (t->member.limiter != ROOT_GROUP) {
+		report.rate =
+			report.ran_ns * UNIT / at_least(time_delta(now, l->opened.at), METER_NS) +
+			1;
+		name_task(&report.name, p);
+	}
 	active_ns = report.ran_ns + METER_NS;
 	for (int i = 0; i < NR_WAIT_REASONS; i++)
 		active_ns += l->entries.waited_ns[i];
@@ -97,11 +138,25 @@ static void open_ledger(struct task_ctx *t, u64 now)
 	t->trace.ledger.previous = t->trace.ledger.opened = (struct mark){ now, t->charged_ns };
 }
 
+/*
+ * Under a run queue lock only an entry or two can be had at once, so each is made with its cgroup.
+ * The loader makes those of the cgroups that are older than the scheduler.
+ */
+SEC("tp_btf/cgroup_mkdir")
+int BPF_PROG(learn_cgroup, struct cgroup *cgrp, const char *path)
+{
+	if (!cgrp->root->hierarchy_id)
+		totals_of(cgrp);
+	return 0;
+}
+
 SEC("tp_btf/cgroup_rmdir")
 int BPF_PROG(forget_cgroup, struct cgroup *cgrp, const char *path)
 {
 	u64 id = cgrp->kn->id;
 
-	bpf_map_delete_elem(&cgroup_totals, &id);
+	/* Each hierarchy of cgroup v1 has ids of its own. */
+	if (!cgrp->root->hierarchy_id)
+		bpf_map_delete_elem(&cgroup_totals, &id);
 	return 0;
 }

@@ -22,6 +22,8 @@ struct ledger {
 struct task_trace {
 	enum wait_reason reason;
 	s32 ran_on;  /* one more than the CPU */
+	s32 waker;   /* its pid, or 0 for an interrupt */
+	u64 limiter; /* the cgroup whose quota last held it back */
 	u64 debt_vt; /* when it began to wait */
 	struct ledger ledger;
 };

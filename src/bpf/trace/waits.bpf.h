@@ -12,18 +12,26 @@
 _Static_assert(WAIT_BUCKETS == HIST_BUCKETS, "the loader must see every bucket");
 
 /* By pid. When two tasks want one slot, the longer wait has it and the other is lost. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, WAIT_SLOTS);
-	__type(key, u32);
-	__type(value, struct wait_slot);
-} long_waits SEC(".maps");
+DEFINE_HASH(long_waits, struct wait_slot, WAIT_SLOTS);
 
-static void name_task(struct task_name *name, struct task_struct *p)
+/* Too big for the stack. A value with a lock in it cannot be a global, so these are bare bytes. */
+static u64 empty_slot[sizeof(struct wait_slot) / sizeof(u64)];
+
+static struct wait_slot *slot_at(u64 index)
 {
-	name->cgroup_id = p->cgroups->dfl_cgrp->kn->id;
-	name->pid = p->pid;
-	__builtin_memcpy(name->comm, p->comm, sizeof(name->comm));
+	struct wait_slot *slot = bpf_map_lookup_elem(&long_waits, &index);
+
+	if (slot)
+		return slot;
+	bpf_map_update_elem(&long_waits, &index, empty_slot, BPF_NOEXIST);
+	if (!(slot = bpf_map_lookup_elem(&long_waits, &index)))
+		count(waits_lost);
+	return slot;
+}
+
+static __always_inline void note_waker(struct task_ctx *t, s32 pid)
+{
+	t->trace.waker = pid;
 }
 
 /* Why @p would be waiting, unless a quota or a real-time task is the cause. */
@@ -48,8 +56,9 @@ static void note_tick(struct cpu_ctx *c, struct task_struct *p, const struct tas
 	}
 }
 
-static void note_throttle(struct task_ctx *t)
+static void note_throttle(struct task_ctx *t, u64 limiter)
 {
+	t->trace.limiter = limiter ?: t->trace.limiter;
 	t->trace.reason = WAIT_THROTTLED;
 	t->trace.ledger.entries.throttles++;
 }
@@ -72,9 +81,24 @@ static __always_inline void note_return(struct cpu_ctx *c, struct task_struct *p
 
 static void explain(struct long_wait *wait, const struct task_ctx *t, const struct cpu_ctx *c)
 {
+	struct task_struct *waker =
+		wait->woken && t->trace.waker ? bpf_task_from_pid(t->trace.waker) : NULL;
+	const struct cgroup_totals *totals;
+
+	wait->waker.pid = wait->woken ? t->trace.waker : 0;
+	if (waker) {
+		name_task(&wait->waker, waker);
+		bpf_task_release(waker);
+	}
 	wait->span_ns = time_delta(t->since, t->trace.ledger.previous.at);
 	wait->ran_ns = t->charged_ns - t->trace.ledger.previous.charged_ns;
 	wait->debt_ns = to_ns(t->trace.debt_vt, t->account.share);
+	if (wait->reason == WAIT_THROTTLED) {
+		wait->limiter = t->trace.limiter;
+		if ((totals = bpf_map_lookup_elem(&cgroup_totals, &wait->limiter)))
+			wait->behind = totals->spender;
+		return;
+	}
 	if (wait->reason == WAIT_REALTIME)
 		wait->behind = c->trace.visitor;
 	else if (time_after(c->trace.held_at, wait->ended_at - wait->wait_ns / 2))
@@ -115,7 +139,7 @@ static bool is_recent(const struct long_wait *wait, u64 now)
 /* A task that sleeps now and then is in the middle of some request, whenever it has to wait. */
 static bool is_ordinary_turn(const struct task_ctx *t)
 {
-	if (t->woken || t->trace.reason == WAIT_THROTTLED || t->trace.reason == WAIT_REALTIME)
+	if (t->woken || t->trace.reason == WAIT_REALTIME)
 		return false;
 	return !t->account.last_burst_ns || t->account.burst_ns >= ORDINARY_BURST_NS;
 }
@@ -135,7 +159,7 @@ __noinline int record_long_wait(struct task_struct *p __arg_trusted,
 		t->trace.reason = WAIT_REALTIME;
 	if (is_ordinary_turn(t))
 		index++;
-	if (!(slot = bpf_map_lookup_elem(&long_waits, &index)))
+	if (!(slot = slot_at(index)))
 		return 0;
 
 	anew = slot->longest.task.pid != p->pid;
