@@ -24,7 +24,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, hogs_that_are_reniced_stall_no_frame).on(4),
     test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork).unattached(),
     test!(Eight, a_throttled_crowd_leaves_its_cpus_quickly),
-    test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4).and_rt(),
+    test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4),
     test!(Numa, affinity_may_change_while_a_task_moves_to_a_better_core),
     test!(Numa, tasks_with_core_scheduling_cookies_keep_running),
     test!(Eight, containers_that_have_gone_leave_no_timer).unattached(),
