@@ -77,7 +77,7 @@ impl Machine {
 
 /// A CPU, and how many have the same cpufreq policy.
 fn policy_size(&cpu: &usize) -> Option<(usize, usize)> {
-    let members = sysfs::read(&format!("devices/system/cpu/cpu{cpu}/cpufreq/related_cpus"))?;
+    let members = sysfs::read(format!("devices/system/cpu/cpu{cpu}/cpufreq/related_cpus"))?;
     Some((cpu, members.split_whitespace().count()))
 }
 

@@ -75,15 +75,15 @@ fn a_short_wait_has_its_time_of_day_and_its_waker() -> Result<()> {
     })?
     .on(&[1])?;
     let waker = Task::spawn(|| {
-        sleep(ms(100));
+        sleep(ms(1500));
         (&writer).write_all(&[0])?;
         work(us(800));
         sleep(ms(100_000));
         Ok(())
     })?;
     let waker = waker.on(&[1])?.with(Policy::Fifo(10))?;
-    sleep(ms(700));
-    let found = waits(&format!("--pid {}", wakee.0))?;
+    sleep(ms(1700));
+    let found = waits(&format!("--since 1 --pid {}", wakee.0))?;
     let wait = found.first().context("no wait")?;
     ensure!(wait.waker_pid == Some(waker.0.as_raw() as u32) && wait.waker == "tests", "{wait:?}");
     expect("µs", wait.wait_us, 800.0..1100.0)?;

@@ -74,9 +74,13 @@ static __always_inline bool search_queue(struct cpu_ctx *c, struct cpu_ctx *from
 		if (is_worth_pulling(p, c, from, now)) {
 			if (!take)
 				return true;
+			/*
+			 * The move lets go of our lock. If a sibling picks for us meanwhile, under
+			 * core scheduling, older kernels deadlock at our next. So start again.
+			 */
 			if (!scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL, 0))
-				continue;
-			if ((t = task_ctx(p)) && cpu_of(p) == c->id)
+				kick(c->id, 0);
+			else if ((t = task_ctx(p)) && cpu_of(p) == c->id)
 				adopt(t, c, from, now);
 			return true;
 		}

@@ -194,7 +194,8 @@ static __always_inline bool pick_for_sibling(struct cpu_ctx *c, const struct tas
 	return (!prev || c->sched.renewed) && scx_bpf_dsq_move_to_local(queue_of(c), 0);
 }
 
-/* Returns whether the CPU has a new task. @prev is NULL if the current one must stop. */
+/* Returns whether the CPU has a new task, or is to try again. @prev is NULL if the current one must
+ * stop. */
 static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, enum rank least,
 				      u64 now)
 {
