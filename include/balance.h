@@ -130,12 +130,6 @@ static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
 	return 2 * other_load <= prev_load;
 }
 
-/* The same where it has to queue either way, by the counts of runnable tasks. */
-static inline bool is_shorter(u32 nr_other, u32 nr_prev)
-{
-	return nr_other + 1 + at_most(nr_other / 2, SEARCH_LIMIT) < nr_prev;
-}
-
 /*
  * With no CPU idle, should a wakee follow its waker on the same CPU? @linger_ns is how long the
  * waker ran on after its one wake-up last time. Partners come together unless that crowds them.

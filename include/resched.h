@@ -46,7 +46,8 @@ struct bid {
 	s64 deadline_vt;
 	u64 share;
 	u8 rank;
-	bool may_wait; /* a task woke it, and it is not urgent */
+	bool may_wait; /* a task woke it */
+	bool urgent;
 };
 
 /* Work that has asked not to preempt is never urgent. */
@@ -89,7 +90,8 @@ static inline struct bid bid_of(const struct account *a, u64 level, enum rank ra
 		.deadline_vt = deadline_of(a, level) - level,
 		.share = a->share,
 		.rank = rank_with(a, rank),
-		.may_wait = cause != CAUSE_NONE && cause != CAUSE_INTERRUPT && !a->class,
+		.may_wait = cause != CAUSE_NONE && cause != CAUSE_INTERRUPT,
+		.urgent = a->class,
 	};
 }
 
@@ -110,7 +112,8 @@ static inline u64 repayment_ns(u64 debt_vt, u64 load)
  * slice.
  *
  * Preempting on every wake-up ruins throughput, since tasks that exchange messages then switch
- * after each one, and threads stop each other while they hold locks. Hence the one protection.
+ * after each one, and threads stop each other while they hold locks. Hence the one protection,
+ * which holds against an urgent wakee only for a task that is under its share too.
  */
 static __always_inline u64 takeover_ns(const struct bid *b, const struct hold *h,
 				       const struct runq *q, u64 now)
@@ -125,7 +128,8 @@ static __always_inline u64 takeover_ns(const struct bid *b, const struct hold *h
 	if (!b->debt_vt && is_nearly_idle(h->share, b->share))
 		return 0;
 	if (!time_before(q->level + b->deadline_vt, h->deadline) ||
-	    (b->may_wait && h->protected && time_before(now, h->ends_at)))
+	    (b->may_wait && h->protected && (!b->urgent || h->entitled) &&
+	     time_before(now, h->ends_at)))
 		return NEVER_NS;
 	delay_ns = repayment_ns(b->debt_vt, q->load);
 	/* A task that is only just over its share would take and lose the CPU without pause. */

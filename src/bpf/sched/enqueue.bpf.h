@@ -62,6 +62,8 @@ __noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t _
 		bound_wait(p, t, c, KERNEL_WAIT_NS);
 	if (held && preempt_mode != MODE_OFF) {
 		bid = bid_of(&t->account, level_of(c), rank_of(t), cause);
+		/* A task that hands its urgency on has no protection from its heir. */
+		bid.may_wait &= !(by_current && bid.urgent);
 		delay_ns = takeover_ns(&bid, &c->shown.hold, &c->shown.runq, now);
 	}
 	if (!delay_ns && !c->shown.called && preempt(p, t, c, by_current, now))

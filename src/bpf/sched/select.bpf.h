@@ -77,20 +77,19 @@ static struct cpu_ctx *sample_cpu(struct task_struct *p, const struct cpu_ctx *p
 	return cpu_ctx(cpu == prev->id ? bpf_cpumask_any_distribute(p->cpus_ptr) : cpu);
 }
 
-/* It has to queue. Compare @prev with one other CPU; over many wake-ups that finds short queues. */
+/* It has to queue, and does so on @prev if it can. Children spread out, by one comparison each. */
 __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
-			     const struct cpu_ctx *prev __arg_nonnull)
+			     const struct cpu_ctx *prev __arg_nonnull, bool fork)
 {
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
 
-	if (usable && nr_runnable(prev) <= 2)
+	if (usable && !fork)
 		return prev->id;
 	other = sample_cpu(p, prev);
 	if (!other || !is_usable(p, other))
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
-	if (other && is_usable(p, other) &&
-	    (!usable || is_shorter(nr_runnable(other), nr_runnable(prev))))
+	if (other && is_usable(p, other) && (!usable || nr_runnable(other) + 1 < nr_runnable(prev)))
 		return other->id;
 	return prev->id;
 }
@@ -134,7 +133,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	} else if (joins_waker(p, here, prev, linger_ns)) {
 		return here->id;
 	} else if ((cpu = claim_busy_cpu(p, prev, wakeup->cause)) < 0) {
-		cpu = shorter_queue(p, prev);
+		cpu = shorter_queue(p, prev, wake_flags & SCX_WAKE_FORK);
 	}
 	wakeup->cpu = cpu;
 	if (cpu != here->id && (t = task_ctx(p))) {

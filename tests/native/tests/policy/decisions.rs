@@ -50,7 +50,8 @@ fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Optio
 proptest! {
     #![proptest_config(ProptestConfig { max_global_rejects: 100_000, ..seeded(4000) })]
 
-    /// The current task has any policy, share and lag, and is anywhere in any slice.
+    /// The current task has any policy, share and lag, and is anywhere in any slice. Only one that is
+    /// under its share too is protected, and only from a task that another has woken.
     #[test]
     fn an_event_gives_a_task_with_credit_the_cpu_at_once(
         level in moment(), now in moment(), own in share(), theirs in share(), lag in offset(),
@@ -58,7 +59,8 @@ proptest! {
     ) {
         let cause = if urgent_waker { CAUSE_URGENT_TASK } else { CAUSE_INTERRUPT };
         let wakee = wakee(level.wrapping_sub(to_vt(slices[0].max(MS / 2), own)), own, slices[0], level, cause);
-        let hold = hold { protected, ..holding(&task(at(level, lag), theirs, slices[1]), level, rank, now) };
+        let hold = holding(&task(at(level, lag), theirs, slices[1]), level, rank, now);
+        let hold = hold { protected: protected && !(urgent_waker && hold.entitled), ..hold };
         prop_assert_eq!(delay(&wakee, cause, &hold, &runq { level, load: own + theirs }, now), 0);
     }
 
