@@ -111,8 +111,8 @@ static inline u64 deadline_of(const struct account *a, u64 level)
 }
 
 /*
- * Charge a task for @ran_ns, and move its CPU's level. Half of the time is free while it is owed
- * any, so a neighbour never has to wait for all of that at once.
+ * Charge a task for @ran_ns, and move its CPU's level. While it is owed any and has rivals, half of
+ * the time is free, so that they never have to wait for all of that at once.
  *
  * The level stands still while a task spends more credit than taking turns gives it. Others were
  * charged nothing when that credit was earned, and are owed nothing for it now.
@@ -120,8 +120,8 @@ static inline u64 deadline_of(const struct account *a, u64 level)
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
-	u64 free_ns = at_most(a->owed_ns, ran_ns / 2),
-	    paid_ns = at_most(ran_ns - free_ns, NEVER_NS);
+	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
+	u64 paid_ns = at_most(ran_ns - free_ns, NEVER_NS);
 	u64 usual_vt = to_vt(at_least(a->slice_ns / 2, QUANTUM_NS), a->share);
 	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime),
 	    paid_vt = to_vt(paid_ns, a->share);

@@ -115,6 +115,7 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 		account_pay(&t->account, level_of(c), QUANTUM_NS);
 		return true;
 	}
+	set_outside(from, t);
 	c->sched.yielded = true;
 	t->wake.yields++;
 	account_end_slice(&t->account);
