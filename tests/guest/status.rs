@@ -21,7 +21,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, it_knows_itself).unattached().once(),
     test!(Eight, a_real_time_thread_gets_no_all_clear).on(2).once(),
-    test!(Eight, a_short_wait_has_its_time_of_day_and_its_waker).on(2).once(),
+    test!(Eight, a_short_wait_has_its_time_of_day_and_its_waker).on(2).unattached().once(),
     test!(Eight, it_is_cheap_to_leave_on).unattached().once(),
 ];
 
@@ -64,8 +64,10 @@ fn a_real_time_thread_gets_no_all_clear() -> Result<()> {
     Ok(())
 }
 
-/// A real-time task wakes another on its own CPU, and works on for 0.8 ms.
+/// A real-time task wakes another on its own CPU, and works on for 0.8 ms. The scheduler is new, so
+/// no longer wait has that task's place in the table.
 fn a_short_wait_has_its_time_of_day_and_its_waker() -> Result<()> {
+    let _scheduler = start("")?;
     let ((reader, writer), ran_at) = (pipe()?, Board::new(1)?);
     let wakee = Task::spawn(|| {
         loop {
