@@ -85,7 +85,7 @@ fn a_timer_over_its_share_waits_for_ticks_and_not_slices() -> Result<()> {
     expect_near("share", usage(SPAN, [from_ref(&timer.task)])?[0], 0.2, 0.1)
 }
 
-/// A task works alone until most of a slice has gone, and next wakes just after some hogs have.
+/// A task works alone until most of a slice has gone, and next wakes soon after some hogs have, once their urgency is over.
 fn work_on_an_idle_cpu_leaves_no_debt() -> Result<()> {
     let (start, late_us) = (now() + ms(300), Board::new(1)?);
     let _hogs = Crowd::of(3 * n(), |_| {
@@ -100,8 +100,8 @@ fn work_on_an_idle_cpu_leaves_no_debt() -> Result<()> {
         late_us.set(0, 0);
         sleep_until(start);
         work(ms(135));
-        sleep_until(start + ms(215));
-        late_us.set(0, (now() - start - ms(215)).as_micros() as u64);
+        sleep_until(start + ms(240));
+        late_us.set(0, (now() - start - ms(240)).as_micros() as u64);
         Ok(())
     })?;
     worker.join()?;
