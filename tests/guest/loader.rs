@@ -169,7 +169,7 @@ fn a_signal_detaches_within_a_second() -> Result<()> {
             scheduler.log()
         );
         // Parts of the verifier take no signal, and at this speed the longest lasts for seconds.
-        let most = if part < 1.0 { 4.0 } else { 1.0 };
+        let most = if part < 1.0 { 0.35 * start_up.as_secs_f64() } else { 1.0 };
         expect("seconds", (now() - sent).as_secs_f64(), ..most)?;
     }
     Ok(())
