@@ -183,7 +183,7 @@ fn preamble(results: &Results) -> String {
     if results.samples.iter().any(|sample| sample.mode == Mode::Real) {
         lines.push(format!("Real time by {}.", results.platform));
     }
-    lines.push(format!("Medians of {rounds} boot(s), ± half their range."));
+    lines.push(format!("Medians of up to {rounds} boot(s), ± half their range."));
     let versions: Vec<_> = results.versions.iter().map(|(name, v)| format!("{name} {v}")).collect();
     if !versions.is_empty() {
         lines.push(format!("Versions: {}.", versions.join(", ")));
