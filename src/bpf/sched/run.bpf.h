@@ -50,7 +50,8 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	} else {
 		count_as_light(t, c, false);
 		t->state = STATE_RUNNING;
-		/* Until it has joined its own group, it would have a quota beside that of the rest. */
+		/* Until it has joined its own group, it would have a quota beside that of the rest.
+		 */
 		if (t->member.astray)
 			member_update(p, t, c, 0, now);
 	}
