@@ -11,12 +11,13 @@ use nix::errno::Errno;
 use nix::sched::sched_yield;
 use scx_now::kernel::Features;
 use scx_now_bench::cgroup::{Cgroup, ROOT};
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, exit, ms, now, split, us, usage, work};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, exit, ms, now, split, us, usage, usage_of_each, work};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
 use scx_now_bench::workloads::shares::{Watchers, napper, settled};
 use scx_now_bench::workloads::{WARM_UP, interrupts};
 
 use crate::harness::{Test, expect, expect_near, n, skip_unless, start};
+use crate::machines::set_online;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -25,6 +26,7 @@ pub const TESTS: &[Test] = &[
     test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork).unattached(),
     test!(Eight, a_throttled_crowd_leaves_its_cpus_quickly),
     test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4),
+    test!(Eight, tasks_throttled_in_system_calls_can_leave_their_cpu).on(4),
     test!(Numa, affinity_may_change_while_a_task_moves_to_a_better_core),
     test!(Numa, tasks_with_core_scheduling_cookies_keep_running),
     test!(Eight, containers_that_have_gone_leave_no_timer).unattached(),
@@ -140,6 +142,25 @@ pub fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
     let used = usage(ms(4000), [&hogs.tasks])?[0];
     expect("longest wait", hogs.longest_wait().as_secs_f64(), ..1.0)?;
     expect_near("CPUs", used, 0.5, 0.1)
+}
+
+/// They are stopped from task work, which the kernel runs with migration disabled.
+fn tasks_throttled_in_system_calls_can_leave_their_cpu() -> Result<()> {
+    let group = Cgroup::top()?.with("cpu.max", "50000 100000")?;
+    let source = File::open("/dev/urandom")?;
+    let reader = |_| Task::repeat(|| drop((&source).read_exact(&mut [0; 4096])));
+    let readers = group.inside(|| Crowd::of(16, reader))?;
+    let check = |beside: &str| {
+        let used = usage_of_each(ms(1500), &Vec::from_iter(readers.iter()))?;
+        expect(beside, used.into_iter().fold(1.0, f64::min) * 16.0, 0.2..0.55)
+    };
+    sleep(ms(1000));
+    set_online(2, false)?;
+    let without_cpu = check("the least, without a CPU");
+    set_online(2, true)?;
+    without_cpu?;
+    let _poller = Task::hog()?.on(&[1])?.with(Policy::Fifo(10))?;
+    check("beside a poller")
 }
 
 fn affinity_may_change_while_a_task_moves_to_a_better_core() -> Result<()> {

@@ -53,13 +53,14 @@ static __always_inline bool is_inside(struct task_struct *p, const struct task_c
 				     (p->flags & (PF_KTHREAD | PF_EXITING)) || in_system_call(p));
 }
 
-/* May a task that is over its quota be throttled where it is? */
+/* May a task that is over its quota be throttled where it is? It has to be free to change CPU. */
 static bool may_stop_here(struct task_struct *p, const struct task_ctx *t)
 {
 	if (is_boosted(t, BOOST_HOLDER) || is_boosted(t, BOOST_KERNEL))
 		return false;
-	return !has_task_work() || is_outside(p, t) ||
-	       (t->boost.asked_at && time_delta(t->charged_ns, t->boost.asked_at) > GRACE_NS);
+	if (t->boost.asked_at && time_delta(t->charged_ns, t->boost.asked_at) > GRACE_NS)
+		return true;
+	return (!has_task_work() || is_outside(p, t)) && !has_migration_disabled(p);
 }
 
 /* @p is about to wait on @c, for at most @wait_ns if it is inside the kernel. */
@@ -81,16 +82,10 @@ static int on_exit(struct bpf_map *map, void *address, void *exit)
 	struct task_struct *p = bpf_get_current_task_btf();
 	struct task_ctx *t = task_ctx(p);
 
-	if (!t)
-		return 0;
-	/*
-	 * An immediate kick stops the task in here, with migration disabled, and must not land in
-	 * the kernel's own RCU read-side section around the kick. A lazy one stops it just after.
-	 */
-	bpf_preempt_disable();
-	set_outside(p, t);
-	kick(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT_LAZY ?: SCX_KICK_PREEMPT);
-	bpf_preempt_enable();
+	if (t) {
+		set_outside(p, t);
+		preempt_after_task_work(p);
+	}
 	return 0;
 }
 
@@ -124,8 +119,11 @@ __noinline u64 exit_begin(struct task_struct *p __arg_trusted, struct task_ctx *
 	struct allowance allowance = { .runway_ns = NEVER_NS };
 	bool over = is_limited(p, t) && spend_quota(t, 0, &allowance, now);
 
-	/* It is only passing: for the watchdog, on a move, or because it was queued too early. */
-	if (over && may_stop_here(p, t)) {
+	/*
+	 * It is only passing: for the watchdog, on a move, or because it was queued too early. A CPU
+	 * that is going offline throttles nothing, and would only pick it again.
+	 */
+	if (over && may_stop_here(p, t) && !c->topology.offline) {
 		kick(c->id, SCX_KICK_PREEMPT);
 		return QUANTUM_NS;
 	}

@@ -22,15 +22,18 @@ static __always_inline bool has_safe_task_storage(void)
  * Entering a BPF program disables migration for the current task, except from 6.18 on kernels
  * without PREEMPT_RCU. The bundled is_migration_disabled() needs a configuration file to know that.
  */
-static __always_inline bool is_pinned(const struct task_struct *p)
+static __always_inline bool has_migration_disabled(const struct task_struct *p)
 {
-	if (p->nr_cpus_allowed == 1 || p->migration_disabled > 1)
-		return true;
-	if (!p->migration_disabled)
-		return false;
+	if (p->migration_disabled != 1)
+		return p->migration_disabled;
 	return p != bpf_get_current_task_btf() ||
 	       (LINUX_KERNEL_VERSION >= KERNEL_VERSION(6, 18, 0) &&
 		!bpf_core_field_exists(p->rcu_read_lock_nesting));
+}
+
+static __always_inline bool is_pinned(const struct task_struct *p)
+{
+	return p->nr_cpus_allowed == 1 || has_migration_disabled(p);
 }
 
 static __always_inline bool is_runnable(const struct task_struct *p)
@@ -109,6 +112,28 @@ static __always_inline void add_task_work(struct task_struct *p, struct bpf_task
 		bpf_task_work_schedule_resume(p, work, map, callback);
 	else if (bpf_ksym_exists(bpf_task_work_schedule_resume_impl))
 		bpf_task_work_schedule_resume_impl(p, work, map, callback, NULL);
+}
+
+/* Far more turns of a loop than a CPU needs to take an interrupt that it has sent itself. */
+#define KICK_SPINS 2048
+
+/*
+ * From task work, have the current task @p lose its CPU just after that work. The kernel runs it
+ * with migration disabled, and a task that stopped there could not leave a CPU that goes offline or
+ * to a real-time task. So the kick has to land while preemption is off, and that has to come back
+ * on while interrupts are off. The next chance to preempt is then the kernel's migrate_enable().
+ */
+static __always_inline void preempt_after_task_work(struct task_struct *p)
+{
+	unsigned long flags;
+
+	bpf_preempt_disable();
+	kick(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT_LAZY ?: SCX_KICK_PREEMPT);
+	for (struct budget spins = { KICK_SPINS }; READ_ONCE(p->scx.slice) && spend(&spins) && can_loop;)
+		;
+	bpf_local_irq_save(&flags);
+	bpf_preempt_enable();
+	bpf_local_irq_restore(&flags);
 }
 
 extern struct pt_regs *const __irq_regs __ksym __weak;
