@@ -97,7 +97,7 @@ fn a_known_cpu_goes_and_comes_back() -> Result<()> {
     throttled.iter().try_for_each(|hog| hog.pin(&[1]))?;
     // A stall of the host counts as run time, and takes twenty times as long to pay for.
     let runs = || usage(ms(100), [&throttled]).is_ok_and(|[part]| part > 0.002);
-    ensure!(scx_now_bench::scheduler::wait_for(ms(10_000), runs), "they never ran again");
+    ensure!(wait_for(ms(10_000), runs), "they never ran again");
     let [free, throttled] = usage(ms(1000), [&hogs.tasks, &throttled])?;
     expect("CPUs in use", free, 1.5..)?;
     expect("under the quota", throttled, 0.02..0.1)

@@ -11,7 +11,9 @@ use nix::errno::Errno;
 use nix::sched::sched_yield;
 use scx_now::kernel::Features;
 use scx_now_bench::cgroup::{Cgroup, ROOT};
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, exit, ms, now, split, us, usage, usage_of_each, work};
+use scx_now_bench::task::{
+    Crowd, Policy, THIS, Task, exit, ms, now, split, us, usage, usage_of_each, work,
+};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
 use scx_now_bench::workloads::shares::{Watchers, napper, settled};
 use scx_now_bench::workloads::{WARM_UP, interrupts};

@@ -120,8 +120,8 @@ __noinline u64 exit_begin(struct task_struct *p __arg_trusted, struct task_ctx *
 	bool over = is_limited(p, t) && spend_quota(t, 0, &allowance, now);
 
 	/*
-	 * It is only passing: for the watchdog, on a move, or because it was queued too early. A CPU
-	 * that is going offline throttles nothing, and would only pick it again.
+	 * It is only passing: for the watchdog, on a move, or because it was queued too early. A
+	 * CPU that is going offline throttles nothing, and would only pick it again.
 	 */
 	if (over && may_stop_here(p, t) && !c->topology.offline) {
 		kick(c->id, SCX_KICK_PREEMPT);

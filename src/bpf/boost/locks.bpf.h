@@ -110,7 +110,7 @@ __noinline u64 help_waiter(s32 pid, u64 now)
 
 static __always_inline void watch_locks_in(struct lock_watch *watch, u64 delay_ns)
 {
-	if (!__sync_lock_test_and_set(&watch->armed, true) && has_timers &&
+	if (may_interrupt() && !__sync_lock_test_and_set(&watch->armed, true) && has_timers &&
 	    bpf_timer_start(&watch->timer, delay_ns, 0)) {
 		WRITE_ONCE(watch->armed, false);
 		complain(NOTICE_NO_TIMER);

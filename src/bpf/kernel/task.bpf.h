@@ -129,7 +129,8 @@ static __always_inline void preempt_after_task_work(struct task_struct *p)
 
 	bpf_preempt_disable();
 	kick(bpf_get_smp_processor_id(), SCX_KICK_PREEMPT_LAZY ?: SCX_KICK_PREEMPT);
-	for (struct budget spins = { KICK_SPINS }; READ_ONCE(p->scx.slice) && spend(&spins) && can_loop;)
+	for (struct budget spins = { KICK_SPINS };
+	     READ_ONCE(p->scx.slice) && spend(&spins) && can_loop;)
 		;
 	bpf_local_irq_save(&flags);
 	bpf_preempt_enable();

@@ -23,6 +23,18 @@ static __always_inline u64 sooner(u64 at, u64 other_at)
 	return at && other_at ? time_earlier(at, other_at) : at | other_at;
 }
 
+/*
+ * When to look at the throttled tasks. A CPU that is coming or going does not call dispatch(), so
+ * that moment can stay in the past. A timer for it would ring at every switch, and nothing would
+ * run.
+ */
+static __always_inline u64 check_at(const struct cpu_ctx *c)
+{
+	u64 at = c->throttle.check_at, started_at = c->shown.hold.started_at;
+
+	return at && !time_after(at, started_at) ? (started_at + QUANTUM_NS) | 1 : at;
+}
+
 /* A task that has the CPU to itself, and no quota, loses nothing by running on to the tick. */
 static __always_inline void arm_timer(struct cpu_ctx *c, u64 now)
 {
@@ -31,7 +43,7 @@ static __always_inline void arm_timer(struct cpu_ctx *c, u64 now)
 	if (!has_timers || preempt_mode == MODE_LAZY || !c->shown.running ||
 	    !needs_timer(&c->shown.hold, nr_runnable(c), at, tick_ns, now))
 		at = may_lack_tick(c) ? now + tick_ns : 0;
-	at = sooner(at, c->throttle.check_at);
+	at = sooner(at, check_at(c));
 	if (at || c->timer.wanted_at)
 		set_timer(c, at, now);
 }
