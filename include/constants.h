@@ -4,7 +4,7 @@
 
 #include "portable.h"
 
-/* The longest slice, by default: one that others can afford to wait out, and about EEVDF's own. */
+/* The longest default slice: one that others can afford to wait out, and about EEVDF's own. */
 #define SLICE_NS (3 * MSEC)
 
 /* Running for this long makes the cost of a switch, or of a cold cache, small by comparison. */

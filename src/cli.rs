@@ -118,10 +118,10 @@ pub struct Opts {
     #[arg(long)]
     pub partial: bool,
 
-    /// The longest slice of a busy task, in microseconds
-    #[arg(short, long, value_name = "US", default_value = "3000")]
+    /// The longest slice of a busy task, in microseconds [default: 3000, or 2000 below 8 CPUs]
+    #[arg(short, long, value_name = "US")]
     #[arg(value_parser = slice_us, allow_hyphen_values = true)]
-    pub slice_us: u64,
+    pub slice_us: Option<u64>,
 
     /// How a waking task takes a busy CPU
     #[arg(long, value_enum, default_value = "auto")]
@@ -254,6 +254,11 @@ fn whole(text: &str, min: u64, max: u64) -> Result<u64, String> {
 /// The range that `sched_setattr` allows a task to ask for.
 pub fn slice_us(text: &str) -> Result<u64, String> {
     whole(text, 100, 100_000)
+}
+
+/// By default about EEVDF's own, which is shorter on a small machine too.
+pub fn slice_ns(slice_us: Option<u64>, cpus: usize) -> u64 {
+    slice_us.unwrap_or(if cpus < 8 { 2000 } else { 3000 }) * 1000
 }
 
 fn dump_len(text: &str) -> Result<u32, String> {

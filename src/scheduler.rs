@@ -13,7 +13,7 @@ use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, OpenObject, ProgramInput};
 use nix::time::ClockId;
 use scx_utils::{scx_ops_attach, scx_ops_load, scx_ops_open, uei_exited};
 
-use crate::cli::{Clock, Opts, Preempt};
+use crate::cli::{self, Clock, Opts, Preempt};
 use crate::cores::Class;
 use crate::exit::Next;
 use crate::kernel::{self, Features, ops_flag};
@@ -152,7 +152,7 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machi
     let cores = &machine.cores;
     let watchdog_ms = skel.struct_ops.now_ops().timeout_ms;
     let settings = skel.maps.rodata_data.as_mut().context("no settings in the BPF object")?;
-    settings.slice_ns = opts.slice_us * 1000;
+    settings.slice_ns = cli::slice_ns(opts.slice_us, machine.possible_cpus);
     settings.watchdog_ns = u64::from(watchdog_ms) * 1_000_000;
     // The coarse clock advances at each tick.
     settings.tick_ns = ClockId::CLOCK_MONOTONIC_COARSE.res()?.tv_nsec() as u64;

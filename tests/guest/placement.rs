@@ -68,5 +68,5 @@ fn a_frame_that_changes_its_affinity_is_on_time() -> Result<()> {
 
 /// A step takes a slice of 3 ms. With slices of 20 ms there would be 50 to 100 a second.
 fn spinning_threads_take_short_turns() -> Result<()> {
-    expect("steps a second", parallel::spin()?["rate"], 280.0..)
+    expect("steps a second", parallel::spin()?["rate"], 330.0..)
 }

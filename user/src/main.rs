@@ -36,10 +36,10 @@ const LACKS: &str = "preemption, cgroup weights and quotas, SCHED_IDLE and SCHED
 #[derive(Parser)]
 #[command(version)]
 struct Opts {
-    /// The longest slice of a busy task, in microseconds
-    #[arg(short, long, value_name = "US", default_value = "3000")]
+    /// The longest slice of a busy task, in microseconds [default: 3000, or 2000 below 8 CPUs]
+    #[arg(short, long, value_name = "US")]
     #[arg(value_parser = cli::slice_us, allow_hyphen_values = true)]
-    slice_us: u64,
+    slice_us: Option<u64>,
 
     /// Log libbpf's messages
     #[arg(short, long)]
@@ -65,7 +65,7 @@ fn schedule(bpf: &mut BpfScheduler, queue: &mut Queue) {
 fn run(opts: &Opts) -> Result<()> {
     scx_now::init_logging(opts.verbose);
     kernel::require_ready(false)?;
-    let slice_ns = opts.slice_us * 1000;
+    let slice_ns = cli::slice_ns(opts.slice_us, *scx_utils::NR_CPU_IDS);
     let mut queue = Queue::new(slice_ns);
 
     let mut object = MaybeUninit::uninit();
