@@ -152,7 +152,8 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machi
     let cores = &machine.cores;
     let watchdog_ms = skel.struct_ops.now_ops().timeout_ms;
     let settings = skel.maps.rodata_data.as_mut().context("no settings in the BPF object")?;
-    settings.slice_ns = cli::slice_ns(opts.slice_us, machine.possible_cpus);
+    let online = machine.domains.iter().map(|domain| domain.cpus.len()).sum();
+    settings.slice_ns = cli::slice_ns(opts.slice_us, online);
     settings.watchdog_ns = u64::from(watchdog_ms) * 1_000_000;
     // The coarse clock advances at each tick.
     settings.tick_ns = ClockId::CLOCK_MONOTONIC_COARSE.res()?.tv_nsec() as u64;

@@ -65,7 +65,7 @@ fn schedule(bpf: &mut BpfScheduler, queue: &mut Queue) {
 fn run(opts: &Opts) -> Result<()> {
     scx_now::init_logging(opts.verbose);
     kernel::require_ready(false)?;
-    let slice_ns = cli::slice_ns(opts.slice_us, *scx_utils::NR_CPU_IDS);
+    let slice_ns = cli::slice_ns(opts.slice_us, std::thread::available_parallelism()?.get());
     let mut queue = Queue::new(slice_ns);
 
     let mut object = MaybeUninit::uninit();
