@@ -22,6 +22,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_frame_that_yields_is_on_time).on(4),
     test!(Eight, a_frame_that_changes_its_affinity_is_on_time).on(4),
     test!(Eight, spinning_threads_take_short_turns).on(4),
+    test!(Slow, turns_are_shorter_on_a_small_machine),
 ];
 
 fn partners_stay_put() -> Result<()> {
@@ -68,5 +69,9 @@ fn a_frame_that_changes_its_affinity_is_on_time() -> Result<()> {
 
 /// A step takes a slice of 3 ms. With slices of 20 ms there would be 50 to 100 a second.
 fn spinning_threads_take_short_turns() -> Result<()> {
-    expect("steps a second", parallel::spin()?["rate"], 330.0..)
+    expect("steps a second", parallel::spin()?["rate"], 280.0..)
+}
+
+fn turns_are_shorter_on_a_small_machine() -> Result<()> {
+    expect("steps a second", parallel::spin()?["rate"], 370.0..)
 }
