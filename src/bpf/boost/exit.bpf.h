@@ -10,7 +10,10 @@
 
 #include "../cgroup/throttle.bpf.h"
 
-/* A task that is over its quota, and has not come out after this much run time, stops inside. */
+/*
+ * A task that is over its quota stops inside after this much run time with no sleep. Those that
+ * queue for a lock in there go on, or the queue would move only as fast as their quota allows.
+ */
 #define GRACE_NS (20 * MSEC)
 
 struct exit {
@@ -137,6 +140,7 @@ __noinline u64 exit_begin(struct task_struct *p __arg_trusted, struct task_ctx *
 /* @p goes to sleep. A task that sleeps interruptibly is taken to hold nothing. */
 static __always_inline void exit_sleep(struct task_struct *p, struct task_ctx *t)
 {
+	t->boost.asked_at = 0;
 	t->boost.slept_inside = p->__state & TASK_UNINTERRUPTIBLE;
 	t->boost.outside = !t->boost.slept_inside && !(p->flags & PF_KTHREAD);
 	t->boost.faults = t->boost.outside ? faults_of(p) + 1 : 0;
