@@ -26,7 +26,6 @@
 #include "sched/enqueue.bpf.h"
 #include "sched/run.bpf.h"
 #include "sched/select.bpf.h"
-#include "topology/hotplug.bpf.h"
 #include "trace/dump.bpf.h"
 
 char _license[] SEC("license") = "GPL";

@@ -28,6 +28,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, suspend_and_resume).on(4),
     test!(Eight, partial_takes_only_sched_ext_tasks).with("--partial"),
     test!(TwoCaches, a_known_cpu_goes_and_comes_back).on(2),
+    test!(TwoCaches, a_cpu_goes_while_its_waiters_are_rcu_readers),
     test!(Tickless, a_known_cpu_goes_and_comes_back).on(2),
     test!(Tickless, a_lone_task_stops_the_tick).unattached(),
     test!(Tickless, a_second_task_gets_its_turn_in_every_mode).unattached(),
@@ -101,6 +102,24 @@ fn a_known_cpu_goes_and_comes_back() -> Result<()> {
     let [free, throttled] = usage(ms(1000), [&hogs.tasks, &throttled])?;
     expect("CPUs in use", free, 1.5..)?;
     expect("under the quota", throttled, 0.02..0.1)
+}
+
+/// The kernel waits for a grace period after it has stopped asking that CPU for work.
+fn a_cpu_goes_while_its_waiters_are_rcu_readers() -> Result<()> {
+    let capped = Cgroup::top()?.with("cpu.max", "5000 100000")?;
+    let path = "/tmp/..".repeat(500);
+    let readers = || Crowd::of(4, |_| Task::repeat(|| drop(fs::metadata(&path))));
+    let crowds = [readers()?, capped.inside(readers)?];
+    let mut longest = ms(0);
+    for _ in 0..4 {
+        crowds.iter().flat_map(|crowd| crowd.iter()).try_for_each(|task| task.pin(&[1]))?;
+        sleep(ms(50));
+        let start = now();
+        set_online(1, false)?;
+        longest = longest.max(now() - start);
+        set_online(1, true)?;
+    }
+    expect("longest wait", longest.as_secs_f64(), ..2.0)
 }
 
 /// Work that a CPU queues for itself as it dies blocks all that follows, a detach included.

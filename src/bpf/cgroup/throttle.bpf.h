@@ -13,11 +13,6 @@
 /* How soon a throttled task notices a signal or a raised quota. */
 #define THROTTLE_CHECK_NS (40 * MSEC)
 
-static __always_inline u64 throttled_queue_of(const struct cpu_ctx *c)
-{
-	return MAX_CPUS + c->id;
-}
-
 /* What all the quotas above a task say. */
 struct allowance {
 	u64 now;

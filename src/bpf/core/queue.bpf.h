@@ -15,6 +15,18 @@ static __always_inline u64 queue_of(const struct cpu_ctx *c)
 	return c->id;
 }
 
+static __always_inline u64 throttled_queue_of(const struct cpu_ctx *c)
+{
+	return MAX_CPUS + c->id;
+}
+
+/* Has @c begun to go offline with tasks in its queues? */
+static __always_inline bool is_stranded(const struct cpu_ctx *c)
+{
+	return is_in_transit(c->id) && (scx_bpf_dsq_nr_queued(queue_of(c)) > 0 ||
+					scx_bpf_dsq_nr_queued(throttled_queue_of(c)) > 0);
+}
+
 static __always_inline u64 *list_word(struct llc *llc, u32 member)
 {
 	return &llc->listed[member / 64 % LLC_WORDS];

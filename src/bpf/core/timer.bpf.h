@@ -62,15 +62,15 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
-/* A kick is dropped while a higher class has the CPU, so others are asked in turn to do its work.
- */
+/* A CPU that a higher class has, or that is going offline, cannot dispatch. Others are asked in
+ * turn. */
 __noinline int timer_expired(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	const struct cpumask *online;
 	s32 helper;
 
 	kick(c->id, SCX_KICK_PREEMPT);
-	if (!is_away(c))
+	if (!is_away(c) && !is_stranded(c))
 		return 0;
 	online = scx_bpf_get_online_cpumask();
 	helper = bpf_cpumask_any_distribute(online);

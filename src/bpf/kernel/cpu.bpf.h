@@ -32,6 +32,16 @@ __noinline bool is_taken_away(s32 cpu)
 	return curr->prio < MAX_RT_PRIO || (partial && curr->policy != SCHED_EXT);
 }
 
+extern struct cpuhp_cpu_state cpuhp_state __ksym __weak;
+
+/* Is @cpu on its way offline or online? It then calls neither enqueue() nor dispatch(). */
+__noinline bool is_in_transit(s32 cpu)
+{
+	struct cpuhp_cpu_state *hotplug = &cpuhp_state ? bpf_per_cpu_ptr(&cpuhp_state, cpu) : NULL;
+
+	return hotplug && hotplug->state != hotplug->target;
+}
+
 /* The bundled types are from a kernel that does not account for interrupts. */
 struct rq___irq {
 	struct sched_avg avg_irq;

@@ -8,6 +8,7 @@
 
 #include "../power/packing.bpf.h"
 #include "../topology/affine.bpf.h"
+#include "../topology/hotplug.bpf.h"
 #include "slice.bpf.h"
 
 /* Should @c take @p, which waits on @from? */
@@ -102,7 +103,7 @@ static __always_inline bool pull_from(struct cpu_ctx *c, s32 cpu, u64 now)
 
 	if (!from || cpu == c->id)
 		return false;
-	return pull_queue(c, from, queue_of(from), now) ||
+	return help_to_leave(c, from) || pull_queue(c, from, queue_of(from), now) ||
 	       (from->throttle.check_at && is_away(from) &&
 		pull_queue(c, from, throttled_queue_of(from), now));
 }

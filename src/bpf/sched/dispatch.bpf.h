@@ -280,7 +280,8 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 	siblings_update(NULL, c);
 	if (!nr_runnable(c))
 		WRITE_ONCE(c->shown.idled_at, c->shown.clock);
-	/* A CPU that is going offline is not asked for work. */
-	if (!c->topology.offline)
+	if ((nr_runnable(c) || c->throttle.check_at) && is_stranded(c))
+		set_timer(c, c->shown.clock | 1, c->shown.clock);
+	else if (!c->topology.offline)
 		look_again(c);
 }
