@@ -82,8 +82,11 @@ fn sched_batch_gets_its_share_and_never_preempts() -> Result<()> {
     expect_near("ratio", batch / normal, 1.0, 0.05)?;
 
     let _hogs = Crowd::hogs(n())?;
-    let timer = Periodic::timer(ms(5))?;
+    // The period is no multiple of the tick or of a slice, so that it meets them at every phase.
+    let timer = Periodic::timer(us(5300))?;
     timer.task.set_policy(Policy::Batch)?;
+    // Free to move, it would wait only for the first of all the slices to end.
+    timer.task.pin(&[0])?;
     expect("median", timer.measure(200)?["p50"], 500.0..)
 }
 
