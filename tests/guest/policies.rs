@@ -82,8 +82,8 @@ fn sched_batch_gets_its_share_and_never_preempts() -> Result<()> {
     expect_near("ratio", batch / normal, 1.0, 0.05)?;
 
     let _hogs = Crowd::hogs(n())?;
-    // The period is no multiple of the tick or of a slice, so that it meets them at every phase.
-    let timer = Periodic::timer(us(5300))?;
+    // It wakes early in the slice that a hog begins as it goes to sleep.
+    let timer = Periodic::timer(ms(1))?;
     timer.task.set_policy(Policy::Batch)?;
     // Free to move, it would wait only for the first of all the slices to end.
     timer.task.pin(&[0])?;
