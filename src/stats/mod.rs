@@ -82,13 +82,21 @@ impl Source {
     }
 }
 
-/// All that a hash holds, in a few system calls.
-fn entries<T: bytemuck::Pod>(map: &MapHandle, flags: MapFlags) -> Result<Vec<(u64, T)>> {
-    const BATCH: u32 = 64;
+/// All that a hash holds. The kernel ends a batch before a bucket that does not fit, and libbpf-rs
+/// takes any short batch for the last. So only one that had ample room is known to be complete.
+pub fn entries<T: bytemuck::Pod>(map: &MapHandle, flags: MapFlags) -> Result<Vec<(u64, T)>> {
     let read = |(key, value): (Vec<u8>, Vec<u8>)| {
         (bytemuck::pod_read_unaligned(&key), bytemuck::pod_read_unaligned(&value))
     };
-    Ok(map.lookup_batch(BATCH, flags, MapFlags::ANY)?.map(read).collect())
+    let mut room = 128;
+    loop {
+        let batch = map.lookup_batch(room as u32, flags, MapFlags::ANY)?;
+        let found: Vec<_> = batch.take(room).map(read).collect();
+        if found.len() + 32 < room {
+            return Ok(found);
+        }
+        room *= 4;
+    }
 }
 
 impl Maps {

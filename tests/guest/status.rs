@@ -5,8 +5,8 @@ use std::io::{Read, Write, pipe};
 use std::thread::sleep;
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::MapHandle;
 use libbpf_rs::query::MapInfoIter;
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys};
 use scx_now::kernel::Features;
 use scx_now_bench::task::{Board, Policy, Task, ms, now, us, work};
 use scx_now_bench::workloads::latency::Periodic;
@@ -20,6 +20,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, it_knows_itself).unattached().once(),
+    test!(Eight, a_crowded_table_is_read_to_its_end).once(),
     test!(Eight, a_real_time_thread_gets_no_all_clear).on(2).once(),
     test!(Eight, a_short_wait_has_its_time_of_day_and_its_waker).on(2).unattached().once(),
     test!(Eight, it_is_cheap_to_leave_on).unattached().once(),
@@ -116,4 +117,16 @@ fn it_is_cheap_to_leave_on() -> Result<()> {
     scrape()?;
     let spent = scheduler.process().cpu_time()? - before;
     expect("million instructions a scrape", spent.as_secs_f64() * 1e3, ..5.0)
+}
+
+/// Most of its buckets hold several entries, so that batches come out short.
+fn a_crowded_table_is_read_to_its_end() -> Result<()> {
+    let sz = size_of::<libbpf_sys::bpf_map_create_opts>() as _;
+    let options = libbpf_sys::bpf_map_create_opts { sz, ..Default::default() };
+    let map = MapHandle::create(MapType::Hash, Some("crowded"), 8, 8, 2048, &options)?;
+    for key in 0..2048u64 {
+        map.update(&key.to_ne_bytes(), &key.to_ne_bytes(), MapFlags::ANY)?;
+    }
+    let found = scx_now::stats::entries::<u64>(&map, MapFlags::ANY)?;
+    expect("entries", found.len() as f64, 2048.0..=2048.0)
 }
