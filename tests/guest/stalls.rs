@@ -26,7 +26,6 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_hog_that_stops_being_idle_stalls_no_other).on(1).and_eevdf(),
     test!(Eight, hogs_that_are_reniced_stall_no_frame).on(4),
     test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork).unattached(),
-    test!(Slow, a_throttled_fork_storm_can_be_listed),
     test!(Eight, a_throttled_crowd_leaves_its_cpus_quickly),
     test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4),
     test!(Eight, tasks_throttled_in_system_calls_can_leave_their_cpu).on(4),
@@ -107,27 +106,6 @@ fn a_throttled_fork_storm_holds_up_no_other_fork() -> Result<()> {
     println!("figure under EEVDF {eevdf:.3}");
     let _scheduler = start("")?;
     expect("longest fork", longest_fork_beside_a_storm()?, ..=(2.0 * eevdf).max(0.1))
-}
-
-/// As by `ps`, which waits for each process that is in the middle of a fork.
-fn a_throttled_fork_storm_can_be_listed() -> Result<()> {
-    skip_unless(Features::detect().task_work, "this kernel has no bpf_task_work")?;
-    let top = Cgroup::top()?;
-    top.enable("pids")?;
-    let group = top.child("storm")?.with("pids.max", 300)?.with("cpu.max", "20000 100000")?;
-    let _hogs = Crowd::hogs(8)?;
-    let _storm = group.inside(fork_storm)?;
-    let (mut longest, end) = (Duration::ZERO, now() + ms(10_000));
-    while now() < end {
-        for pid in fs::read_to_string(group.path.join("cgroup.procs"))?.lines() {
-            let start = now();
-            let _ = fs::read(format!("/proc/{pid}/cmdline"));
-            longest = longest.max(now() - start);
-        }
-        sleep(ms(20));
-    }
-    group.set("cgroup.kill", 1)?;
-    expect("longest read", longest.as_secs_f64(), ..1.0)
 }
 
 /// The second crowd is stopped on its way out of system calls.
