@@ -51,7 +51,7 @@ struct cpu_ctx {
 	} timer;
 	bool in_heap;
 	struct cpu_throttle throttle;
-	struct cpu_topology topology;
+	struct cpu_status topology;
 	struct cpu_sched sched;
 	struct cpu_boost boost;
 	struct cpu_power power;

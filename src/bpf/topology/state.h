@@ -7,7 +7,7 @@ struct task_topology {
 	s32 slept_on;
 };
 
-struct cpu_topology {
+struct cpu_status {
 	bool offline;
 	bool has_dispatched;
 	bool tickless;	 /* its task is alone on a nohz_full CPU; other CPUs read it */
