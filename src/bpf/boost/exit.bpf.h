@@ -73,6 +73,10 @@ __noinline int bound_wait(struct task_struct *p __arg_trusted, struct task_ctx *
 	bool ends_at_exit = has_task_work() && !(p->flags & PF_KTHREAD);
 	u64 most_ns = ends_at_exit ? SLICE_NS : at_most(t->account.slice_ns, SLICE_NS);
 
+	/* A dead task has no pid by which a rescue could find it. Its debt would die with it
+	 * anyway. */
+	if (p->exit_state)
+		t->account.vtime = time_earlier(t->account.vtime, level_of(c));
 	if (t->account.class == CLASS_NORMAL &&
 	    account_boost_within(&t->account, &c->shown.runq, wait_ns, most_ns))
 		t->boost.kind = BOOST_EXIT;
