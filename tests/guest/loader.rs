@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use nix::time::ClockId;
 use scx_now::kernel::{self, Features};
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
-use scx_now_bench::task::{Crowd, Policy, Task, ms, now, work};
+use scx_now_bench::task::{Crowd, Policy, Task, ms, now};
 use scx_now_bench::workloads::shares::{self, settled};
 use scx_now_bench::workloads::tools::shell;
 
@@ -212,16 +212,14 @@ fn sysrq_is_a_clean_exit() -> Result<()> {
 /// A tick for each of these hogs, on one CPU, comes to more than the watchdog's second.
 fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     let mut scheduler = Scheduler::start("SCX_TIMEOUT_MS=1000 scx_now --exit-dump-len 1000000")?;
+    // Children have the name from birth, so it is in the dump even if none of them gets to run.
+    let name = nix::sys::prctl::get_name()?;
+    nix::sys::prctl::set_name(c"\x1b\xff")?;
     shares::duel(Policy::Nice(0), Policy::Nice(0))?;
-    let rogue = |_| {
-        let task = Task::repeat(|| {
-            let _ = nix::sys::prctl::set_name(c"\x1b\xff");
-            work(ms(100));
-        });
-        task?.on(&[0])?.with(Policy::Slice(ms(100)))
-    };
+    let rogue = |_| Task::hog()?.on(&[0])?.with(Policy::Slice(ms(100)));
     let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res()?);
     let crowd = Crowd::of(ms(1600).div_duration_f64(tick) as usize, rogue)?;
+    nix::sys::prctl::set_name(&name)?;
     ensure!(wait_for(ms(60_000), || !under_scx_now()), "it was never ejected");
     // Under EEVDF they would hold up the kernel's workers, which finish the detaching.
     drop(crowd);
@@ -231,7 +229,7 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     for words in
         ["ejected the scheduler", "runnable task stall", "now: llc=0", "now: vtime=", r"\u{1b}\xff"]
     {
-        ensure!(log.contains(words), "no `{words}` in {}", &log[..log.len().min(2000)]);
+        ensure!(log.contains(words), "{}\nand the rest lack `{words}`", &log[..log.len().min(2000)]);
     }
     // It started just short of 2^64.
     let level: u64 = log
