@@ -49,6 +49,15 @@ static inline bool account_boost_within(struct account *a, const struct runq *q,
 }
 
 /*
+ * Must a task that is boosted inside the kernel stop on its way out? That costs two switches, so it
+ * runs its whole slice if half of the debt that it may have is then left for the next such boost.
+ */
+static inline bool must_stop_at_exit(const struct account *a, u64 level)
+{
+	return debt_ns(a, level) + a->left_ns > KERNEL_DEBT_NS / 2;
+}
+
+/*
  * May a task that sleeps for a lock have its holder boosted, having had @lent_ns of that already?
  * The waiter pays too, since the holder may exit with its debt. A waiter whose CPU is @idle takes
  * the time from nobody.

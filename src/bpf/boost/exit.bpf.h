@@ -136,7 +136,7 @@ __noinline u64 exit_begin(struct task_struct *p __arg_trusted, struct task_ctx *
 	}
 	t->boost.outside = false;
 	t->boost.asked_at = over ? t->boost.asked_at ?: t->charged_ns | 1 : 0;
-	if (over || (is_boosted(t, BOOST_EXIT) && nr_runnable(c) > 1))
+	if (over || (is_boosted(t, BOOST_EXIT) && must_stop_at_exit(&t->account, level_of(c))))
 		stop_at_exit(p, t, c);
 	return over ? QUANTUM_NS : allowance.runway_ns;
 }
