@@ -45,7 +45,7 @@ pub enum When {
     Always,
     /// It does not depend on the kernel.
     FirstKernel,
-    /// Only with `LONG=1`.
+    /// The same, and only with `LONG=1`.
     Long,
 }
 

@@ -186,7 +186,7 @@ fn choose(
         let due = match test.when {
             When::Always => true,
             When::FirstKernel => first_kernel,
-            When::Long => long,
+            When::Long => long && first_kernel,
         };
         test.shape == shape
             && due
