@@ -32,16 +32,26 @@ static inline void account_boost_now(struct account *a, u64 level)
 	account_boost(a, level - URGENT_VT, QUANTUM_NS);
 }
 
+/* What a task that is inside the kernel is on its way to. */
+enum way_out {
+	WAY_TO_USER,
+	WAY_TO_DEATH,
+	WAY_TO_THROTTLE, /* it is over its quota, and is due at once */
+};
+
 /*
- * Boost a task that is inside the kernel, if its own turn would come later than @wait_ns from now.
- * Returns whether it did.
+ * Boost a task that is inside the kernel, if its own turn would come too late. Returns whether it
+ * did. A debt is no reason to leave a task in there that will not compete once it is out.
  */
-static inline bool account_boost_within(struct account *a, const struct runq *q, u64 wait_ns,
+static inline bool account_boost_within(struct account *a, const struct runq *q, enum way_out way,
 					u64 slice_ns)
 {
-	u64 at = time_later(q->level + to_vt(wait_ns, q->load),
+	u64 usual_at = q->level + to_vt(KERNEL_WAIT_NS, q->load);
+	u64 at = time_later(way == WAY_TO_THROTTLE ? q->level : usual_at,
 			    a->vtime - to_vt(KERNEL_DEBT_NS, a->share));
 
+	if (way != WAY_TO_USER)
+		at = time_earlier(at, usual_at);
 	if (!time_before(at, deadline_of(a, q->level)))
 		return false;
 	account_boost(a, at, slice_ns);

@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -74,6 +75,12 @@ impl Cgroup {
 
     pub fn add(&self, process: &Process) -> Result<()> {
         self.set("cgroup.procs", process.0)
+    }
+
+    /// Of all its tasks, past and present.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(self.path.join("cpu.stat"))?;
+        Ok(Duration::from_micros(stat.split_whitespace().nth(1).context("no usage")?.parse()?))
     }
 
     pub fn hogs(&self, count: usize) -> Result<Crowd> {

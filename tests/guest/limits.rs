@@ -13,7 +13,7 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
 use scx_now_bench::sync::{Mutex, Semaphore};
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, usage, work};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, exit, ms, now, split, usage, work};
 use scx_now_bench::workloads::WARM_UP;
 use scx_now_bench::workloads::shares::{Watchers, settled};
 
@@ -23,6 +23,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, a_sleeper_follows_into_a_cgroup_at_its_old_address).on(2),
     test!(Eight, threads_that_wait_for_each_other_earn_nothing).on(4).and_eevdf(),
+    test!(Eight, processes_that_keep_exiting_earn_little).on(4),
     test!(Eight, a_pthread_mutex_takes_no_group_past_its_quota).on(4).and_eevdf(),
     test!(Eight, signals_buy_no_time).on(4),
     test!(Eight, a_quota_holds_a_hundred_levels_down),
@@ -75,13 +76,37 @@ pub fn relay_of_lock_holders(threads: usize) -> Result<Task> {
     scx_now_bench::workloads::parallel::team(threads, || wait_behind_a_new_thread(80))
 }
 
-fn threads_that_wait_for_each_other_earn_nothing() -> Result<()> {
+fn earns_little_when_idle(start: impl FnOnce() -> Result<Task>) -> Result<()> {
     let top = Cgroup::top()?;
     let (idle, normal) = (top.child("idle")?.with("cpu.idle", 1)?, top.child("normal")?);
-    let (_hogs, relay) = (normal.hogs(n())?, relay_of_lock_holders(2 * n())?);
-    idle.add(&relay)?;
+    let (_hogs, _task) = (normal.hogs(n())?, idle.inside(start)?);
     sleep(WARM_UP);
-    expect("CPUs", usage(ms(4000), [from_ref(&relay)])?[0], ..=0.07)
+    let before = idle.cpu_time()?;
+    sleep(ms(4000));
+    expect("CPUs", (idle.cpu_time()? - before).as_secs_f64() / 4.0, ..=0.07)?;
+    idle.set("cgroup.kill", 1)
+}
+
+fn threads_that_wait_for_each_other_earn_nothing() -> Result<()> {
+    earns_little_when_idle(|| relay_of_lock_holders(2 * n()))
+}
+
+/// Nobody waits for the children, so nobody takes over their debts.
+fn processes_that_keep_exiting_earn_little() -> Result<()> {
+    earns_little_when_idle(|| {
+        Task::spawn(|| {
+            nix::sys::prctl::set_thp_disable(true)?;
+            // SAFETY: it installs no handler.
+            unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
+            loop {
+                if split()?.is_none() {
+                    let _memory = std::hint::black_box(vec![1u8; 4 << 20]);
+                    exit(0);
+                }
+                sleep(ms(5));
+            }
+        })
+    })
 }
 
 fn a_pthread_mutex_takes_no_group_past_its_quota() -> Result<()> {

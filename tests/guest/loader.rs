@@ -229,7 +229,11 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     for words in
         ["ejected the scheduler", "runnable task stall", "now: llc=0", "now: vtime=", r"\u{1b}\xff"]
     {
-        ensure!(log.contains(words), "{}\nand the rest lack `{words}`", &log[..log.len().min(2000)]);
+        ensure!(
+            log.contains(words),
+            "{}\nand the rest lack `{words}`",
+            &log[..log.len().min(2000)]
+        );
     }
     // It started just short of 2^64.
     let level: u64 = log

@@ -127,9 +127,8 @@ impl Capped {
     }
 
     fn check(&self) -> Result<()> {
-        let stat = std::fs::read_to_string(self.group.path.join("cpu.stat"))?;
-        let used: f64 = stat.split_whitespace().nth(1).context("no usage")?.parse()?;
-        let (used, span) = (used / 1e6, (now() - self.since).as_secs_f64());
+        let (used, span) = (self.group.cpu_time()?, now() - self.since);
+        let (used, span) = (used.as_secs_f64(), span.as_secs_f64());
         let most = self.cpus * (span + 0.1) + Self::OWED_SECONDS;
         ensure!(used <= most, "a quota of {} got {used:.2} s in {span:.2} s", self.cpus);
         Ok(())

@@ -2,7 +2,7 @@
 //! What one task does to itself, or has done to it, must not stall another or eject the scheduler.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -26,6 +26,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_hog_that_stops_being_idle_stalls_no_other).on(1).and_eevdf(),
     test!(Eight, hogs_that_are_reniced_stall_no_frame).on(4),
     test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork).unattached(),
+    test!(Counted, a_task_with_a_small_share_finishes_its_exit),
     test!(Eight, a_throttled_crowd_leaves_its_cpus_quickly),
     test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4),
     test!(Eight, tasks_throttled_in_system_calls_can_leave_their_cpu).on(4),
@@ -106,6 +107,23 @@ fn a_throttled_fork_storm_holds_up_no_other_fork() -> Result<()> {
     println!("figure under EEVDF {eevdf:.3}");
     let _scheduler = start("")?;
     expect("longest fork", longest_fork_beside_a_storm()?, ..=(2.0 * eevdf).max(0.1))
+}
+
+/// Giving back its memory puts it far into debt, while it holds the locks of that memory. At its
+/// own share, that would take half a minute.
+fn a_task_with_a_small_share_finishes_its_exit() -> Result<()> {
+    let (ready, mut report) = std::io::pipe()?;
+    let task = Task::spawn(|| {
+        nix::sys::prctl::set_thp_disable(true)?;
+        let _memory = std::hint::black_box(vec![1u8; 64 << 20]);
+        report.write_all(&[0])?;
+        sleep(ms(500));
+        exit(0)
+    })?;
+    (&ready).read_exact(&mut [0])?;
+    let (_hogs, began) = (Crowd::hogs(2)?, now());
+    task.with(Policy::Nice(19))?.join()?;
+    expect("seconds", (now() - began).as_secs_f64(), ..8.0)
 }
 
 /// The second crowd is stopped on its way out of system calls.

@@ -66,19 +66,19 @@ static bool may_stop_here(struct task_struct *p, const struct task_ctx *t)
 	return (!has_task_work() || is_outside(p, t)) && !has_migration_disabled(p);
 }
 
-/* @p is about to wait on @c, for at most @wait_ns if it is inside the kernel. */
+/* @p, which is inside the kernel, is about to wait on @c. */
 __noinline int bound_wait(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
-			  const struct cpu_ctx *c __arg_nonnull, u64 wait_ns)
+			  const struct cpu_ctx *c __arg_nonnull, bool over_quota)
 {
 	bool ends_at_exit = has_task_work() && !(p->flags & PF_KTHREAD);
 	u64 most_ns = ends_at_exit ? SLICE_NS : at_most(t->account.slice_ns, SLICE_NS);
+	/* At the end of its exit a task has no pid, so no rescue could find it either. */
+	enum way_out way = over_quota		   ? WAY_TO_THROTTLE
+			   : p->flags & PF_EXITING ? WAY_TO_DEATH
+						   : WAY_TO_USER;
 
-	/* A dead task has no pid by which a rescue could find it. Its debt would die with it
-	 * anyway. */
-	if (p->exit_state)
-		t->account.vtime = time_earlier(t->account.vtime, level_of(c));
-	if (t->account.class == CLASS_NORMAL &&
-	    account_boost_within(&t->account, &c->shown.runq, wait_ns, most_ns))
+	if ((t->account.class == CLASS_NORMAL || is_boosted(t, BOOST_EXIT)) &&
+	    account_boost_within(&t->account, &c->shown.runq, way, most_ns))
 		t->boost.kind = BOOST_EXIT;
 	return 0;
 }

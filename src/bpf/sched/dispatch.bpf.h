@@ -17,7 +17,7 @@ __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 		return next_check_at(c, allowance.start_at, now) | 1;
 	unthrottle(t, c, now);
 	if (t->account.class != CLASS_BOOSTED && is_inside(p, t))
-		bound_wait(p, t, c, KERNEL_WAIT_NS);
+		bound_wait(p, t, c, false);
 	advertise(p, t, c, now);
 	return 0;
 }

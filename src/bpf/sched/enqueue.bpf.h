@@ -59,7 +59,7 @@ __noinline int contend(struct task_struct *p __arg_trusted, struct task_ctx *t _
 	struct bid bid;
 
 	if (is_inside(p, t))
-		bound_wait(p, t, c, KERNEL_WAIT_NS);
+		bound_wait(p, t, c, false);
 	if (held && preempt_mode != MODE_OFF) {
 		bid = bid_of(&t->account, level_of(c), rank_of(t), cause);
 		/* A task that hands its urgency on has no protection from its heir. */
@@ -160,7 +160,7 @@ __noinline int put_back(struct task_struct *p __arg_trusted, struct task_ctx *t 
 			struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	if (is_inside(p, t))
-		bound_wait(p, t, c, KERNEL_WAIT_NS);
+		bound_wait(p, t, c, false);
 	return queue_task(p, t, c, now);
 }
 

@@ -116,7 +116,7 @@ __noinline bool must_throttle(struct task_struct *p __arg_trusted, struct task_c
 		return false;
 	if (may_stop_here(p, t))
 		return true;
-	bound_wait(p, t, c, 0);
+	bound_wait(p, t, c, true);
 	return false;
 }
 

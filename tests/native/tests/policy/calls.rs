@@ -21,7 +21,8 @@ by_reference! {
     end_slice = account_end_slice(a: &mut account);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
     boost = account_boost_now(a: &mut account, level: u64);
-    boost_within = account_boost_within(a: &mut account, q: &runq, wait_ns: u64, slice_ns: u64) -> bool;
+    boost_within = account_boost_within(a: &mut account, q: &runq, way: way_out, slice_ns: u64) -> bool;
+    stops_at_exit = must_stop_at_exit(a: &account, level: u64) -> bool;
     renew = account_renew(a: &mut account, shortest_ns: u64, longest_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
     wake = account_wake(a: &mut account, level: u64, event: bool);

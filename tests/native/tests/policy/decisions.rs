@@ -5,6 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use scx_now_native::cause::*;
 use scx_now_native::rank::*;
+use scx_now_native::way_out::*;
 use scx_now_native::*;
 
 use crate::calls::*;
@@ -153,14 +154,33 @@ proptest! {
 
     #[test]
     fn a_boost_inside_the_kernel_brings_a_deadline_in_and_leaves_the_lag(
-        level in moment(), owed in 0..20 * MS, own in share(), others in share(), wait in 0..100 * MS,
+        level in moment(), owed in 0..200 * MS, own in share(), others in share(),
+        way in prop_oneof![Just(WAY_TO_USER), Just(WAY_TO_DEATH), Just(WAY_TO_THROTTLE)],
     ) {
         let mut waiter = task(level.wrapping_add(to_vt(owed, own)), own, MS);
         let (cpu, vtime) = (runq { level, load: own + others }, waiter.vtime);
         let ahead = |waiter: &account| time_offset(deadline(waiter, level), level);
-        let expected = ahead(&waiter).min(to_vt(wait, cpu.load) as i64);
-        boost_within(&mut waiter, &cpu, wait, MS);
-        prop_assert_eq!((ahead(&waiter), waiter.vtime), (expected, vtime));
+        let (before, usual) = (ahead(&waiter), to_vt(20 * MS, cpu.load) as i64);
+        boost_within(&mut waiter, &cpu, way, MS);
+        prop_assert_eq!(waiter.vtime, vtime);
+        match (way, owed <= 20 * MS) {
+            (WAY_TO_THROTTLE, true) => prop_assert_eq!(ahead(&waiter), 0),
+            (WAY_TO_USER, false) => prop_assert!((before.min(usual)..=before).contains(&ahead(&waiter))),
+            (WAY_TO_THROTTLE, false) => prop_assert!(ahead(&waiter) <= usual),
+            _ => prop_assert_eq!(ahead(&waiter), before.min(usual)),
+        }
+    }
+
+    #[test]
+    fn a_boost_that_lasts_its_slice_leaves_room_for_the_next(
+        level in moment(), owed in 0..20 * MS, own in share(), others in share(), slice in 50_000..3 * MS,
+    ) {
+        let mut boosted = task(level.wrapping_add(to_vt(owed, own)), own, slice);
+        let mut cpu = runq { level, load: own + others };
+        let stops = stops_at_exit(&boosted, level);
+        charge(&mut boosted, &mut cpu, slice);
+        prop_assert!(!stops || owed > 7 * MS);
+        prop_assert!(stops || debt(&boosted, cpu.level) < 11 * MS);
     }
 
     #[test]
