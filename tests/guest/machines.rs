@@ -35,6 +35,7 @@ pub const TESTS: &[Test] = &[
     test!(Tickless, wakees_spare_a_lone_task),
     test!(Tickless, other_work_keeps_off),
     test!(Numa, whole_cores_come_first),
+    test!(Numa, a_wakee_leaves_its_node_last),
     test!(Numa, idle_cpus_take_work_from_other_nodes),
     test!(Numa, nice_holds_within_a_crowded_cpuset),
     test!(Sparse, a_new_cpu_restarts_the_scheduler_in_place).unattached(),
@@ -244,6 +245,23 @@ fn whole_cores_come_first() -> Result<()> {
         spread += f64::from(cores.len() == 3);
     }
     expect("rounds of 5 on three cores", spread, 5.0..)
+}
+
+/// CPUs 0 to 3 are one node, on which 2 and 3 share a core.
+fn a_wakee_leaves_its_node_last() -> Result<()> {
+    THIS.pin(&[7])?;
+    let next_cpu = || {
+        let timer = Periodic::timer(ms(5))?;
+        timer.task.pin(&[0])?;
+        sleep(ms(50));
+        timer.task.pin(&Vec::from_iter(0..7))?;
+        sleep(ms(200));
+        cpu_of(&timer.task)
+    };
+    let _hogs = Crowd::of(3, |cpu| Task::hog()?.on(&[cpu]))?;
+    expect("beside a busy sibling", next_cpu()? as f64, 3.0..=3.0)?;
+    let _last = Task::hog()?.on(&[3])?;
+    expect("with its node full", next_cpu()? as f64, 4.0..)
 }
 
 fn idle_cpus_take_work_from_other_nodes() -> Result<()> {

@@ -94,14 +94,22 @@ static __always_inline bool claim_if_idle(struct task_struct *p, const struct cp
 __noinline s32 claim_idle_cpu(struct task_struct *p __arg_trusted,
 			      const struct cpu_ctx *prev __arg_nonnull, u32 reaches)
 {
-	struct search s = { .need.core = CORE_BIG, .until = NR_CHOICES, .reaches = reaches };
+	struct search s = { .need.core = CORE_BIG };
+	s32 cpu;
 
 	if (!any_idle(p->cpus_ptr))
 		return -1;
-	if (has_classes || READ_ONCE(saving_power))
+	if (has_classes || nr_llcs > 1 || READ_ONCE(saving_power))
 		need_of(p, &s.need);
 	if (!s.need.misfit && claim_if_idle(p, prev))
 		return prev->id;
+	/* A better core is not worth leaving the node where its memory is. */
+	s.until = WHOLE(CORE_TICKLESS);
+	s.reaches = at_most(reaches, REACH_NODE + 1);
+	if (!s.need.misfit && nr_llcs > 1 && (cpu = search_idle(p, prev, &s)) >= 0)
+		return cpu;
+	s.until = NR_CHOICES;
+	s.reaches = reaches;
 	return search_idle(p, prev, &s);
 }
 
