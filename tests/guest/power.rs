@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use io_uring::{IoUring, opcode::Timeout, types::Timespec};
 use nix::sys::signal::Signal;
 use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, ms, now, us, work};
 use scx_now_bench::workloads::latency::Periodic;
@@ -20,6 +21,7 @@ use crate::{fixtures, test};
 pub const TESTS: &[Test] = &[
     test!(Clocks, the_clock_follows_use),
     test!(Clocks, a_task_takes_its_clock_to_another_cpu),
+    test!(Clocks, waiting_for_io_keeps_the_clock_up),
     test!(Clocks, a_little_core_asks_on_its_own_scale).unattached().once(),
     test!(Clocks, an_idle_cpu_does_not_hold_up_a_shared_clock).unattached().once(),
     test!(Eight, saving_power_leaves_cpus_asleep_and_the_tail_within_a_tenth).unattached().once(),
@@ -62,6 +64,28 @@ fn a_task_takes_its_clock_to_another_cpu() -> Result<()> {
     })?;
     mover.join()?;
     expect("the least clock", least.get(0) as f64, 35.0..)
+}
+
+/// The guest has no disk, but the kernel counts a wait for any io_uring request as one for I/O.
+fn waiting_for_io_keeps_the_clock_up() -> Result<()> {
+    let clock_between = |wait: &mut dyn FnMut() -> Result<()>| -> Result<f64> {
+        let clocks = (0..200).map(|_| wait().map(|()| clock_of_work(us(50))));
+        Ok(clocks.collect::<Result<Vec<_>>>()?[100..].iter().sum::<f64>() / 100.0)
+    };
+    let (mut ring, span) = (IoUring::new(1)?, Timespec::from(ms(2)));
+    let mut request = || {
+        // SAFETY: `span` outlives the request, which is complete before this returns.
+        unsafe { ring.submission().push(&Timeout::new(&span).build()) }?;
+        ring.submit_and_wait(1)?;
+        ring.completion().next().map(drop).context("the request did not complete")
+    };
+    THIS.set_policy(Policy::Nice(0))?;
+    let mut nap = || {
+        sleep(ms(2));
+        Ok(())
+    };
+    expect("after a sleep", clock_between(&mut nap)?, ..25.0)?;
+    expect("after I/O", clock_between(&mut request)?, 80.0..)
 }
 
 /// In the made-up machine, CPU 1 shares its clock with three others.

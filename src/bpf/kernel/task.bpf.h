@@ -61,9 +61,9 @@ static __always_inline u64 requested_slice_ns(const struct task_struct *p)
 	return p->se.custom_slice && p->se.slice != default_slice_ns ? p->se.slice : 0;
 }
 
-static bool is_in_iowait(const struct task_struct *p)
+static bool is_in_iowait(const struct task_struct *task)
 {
-	return BPF_CORE_READ_BITFIELD_PROBED(p, in_iowait);
+	return BPF_CORE_READ_BITFIELD(task, in_iowait);
 }
 
 static u32 faults_of(const struct task_struct *p)

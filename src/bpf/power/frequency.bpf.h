@@ -63,7 +63,7 @@ static __always_inline void power_begin(const struct task_ctx *t, struct cpu_ctx
 static __always_inline void power_sleep(struct task_struct *p, struct task_ctx *t)
 {
 	if (has_cpufreq)
-		t->power.in_iowait = (p->__state & TASK_UNINTERRUPTIBLE) && is_in_iowait(p);
+		t->power.in_iowait = is_in_iowait(p);
 }
 
 /* A task that waits for I/O is not resting: the sooner it asks for more, the sooner it is done. */
