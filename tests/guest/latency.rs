@@ -7,7 +7,9 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now::kernel::Features;
-use scx_now_bench::task::{Board, Crowd, Task, cpus, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{
+    Board, Crowd, Policy, THIS, Task, cpus, ms, now, sleep_until, us, usage, work,
+};
 use scx_now_bench::workloads::latency::{self, Periodic};
 use scx_now_bench::workloads::messages::{Line, chatter};
 use scx_now_bench::workloads::shares::SPAN;
@@ -29,6 +31,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
     test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
     test!(Eight, work_on_an_idle_cpu_leaves_no_debt).on(4),
+    test!(Counted, a_timer_soon_recovers_from_forking_a_crowd).and_eevdf(),
     test!(Eight, per_cpu_kernel_threads_run_promptly),
     test!(Counted, the_clock_is_mostly_cached).with("--count-clock"),
 ];
@@ -38,6 +41,17 @@ pub fn timer_median(cpus: &[usize]) -> Result<f64> {
     let timer = Periodic::timer(ms(1))?;
     timer.task.pin(cpus)?;
     Ok(timer.measure(300)?["p50"])
+}
+
+fn a_timer_soon_recovers_from_forking_a_crowd() -> Result<()> {
+    THIS.set_policy(Policy::Nice(0))?;
+    let _crowd = chatter(u64::MAX)?;
+    let is_late = |_: &u32| {
+        let due = now() + ms(10);
+        sleep_until(due);
+        now() > due + ms(1)
+    };
+    expect("late of 150", (0..150).filter(is_late).count() as f64, ..15.0)
 }
 
 fn a_timer_is_as_quick_as_under_eevdf() -> Result<()> {
