@@ -131,9 +131,14 @@ fn a_task_that_is_throttled_in_the_kernel_can_change_cpu() -> Result<()> {
     expect("seconds", (now() - start).as_secs_f64(), ..0.15)
 }
 
-/// Looking up a long path is mostly one RCU read-side section. The group's debt lasts for seconds.
+/// Looking up a long path is mostly one RCU read-side section. The exit of a large process is not
+/// throttled, and leaves the group far over its quota.
 fn throttled_tasks_do_not_hold_up_rcu() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "1000 1000000")?;
+    let large = crate::stalls::sleeper_with_memory(512)?;
+    group.add(&large)?;
+    drop(large);
+    expect("seconds overspent", group.cpu_time()?.as_secs_f64(), 0.1..)?;
     let path = "/tmp/..".repeat(500);
     let tasks = Crowd::of(n(), |_| Task::repeat(|| drop(metadata(&path))))?;
     tasks.iter().try_for_each(|task| group.add(task))?;
@@ -143,7 +148,8 @@ fn throttled_tasks_do_not_hold_up_rcu() -> Result<()> {
     Errno::result(unsafe {
         libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0)
     })?;
-    expect("seconds", (now() - start).as_secs_f64(), ..0.3)
+    expect("seconds", (now() - start).as_secs_f64(), ..0.3)?;
+    group.set("cpu.max", "max")
 }
 
 fn the_smallest_quota_does_not_trip_the_watchdog() -> Result<()> {

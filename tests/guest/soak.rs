@@ -187,6 +187,8 @@ fn soak() -> Result<()> {
     THIS.pin(&Vec::from_iter(0..CPUS))?;
     ensure!(cpus().len() == CPUS);
     let mut loader = start("--force-heap --metrics 9477 --exit-dump-len 200000")?;
+    // The first answer of each kind takes memory that later ones use again.
+    ["cgroups", "waits"].iter().try_for_each(|target| question(&loader, target))?;
     let (began, attachments) = (now(), scheduler::attachments());
     let (mut early_mb, mut reported) = (0.0, began);
 

@@ -109,20 +109,26 @@ fn a_throttled_fork_storm_holds_up_no_other_fork() -> Result<()> {
     expect("longest fork", longest_fork_beside_a_storm()?, ..=(2.0 * eevdf).max(0.1))
 }
 
-/// Giving back its memory puts it far into debt, while it holds the locks of that memory. At its
-/// own share, that would take half a minute.
-fn a_task_with_a_small_share_finishes_its_exit() -> Result<()> {
+pub fn sleeper_with_memory(megabytes: usize) -> Result<Task> {
     let (ready, mut report) = std::io::pipe()?;
     let task = Task::spawn(|| {
         nix::sys::prctl::set_thp_disable(true)?;
-        let _memory = std::hint::black_box(vec![1u8; 64 << 20]);
+        let _memory = std::hint::black_box(vec![1u8; megabytes << 20]);
         report.write_all(&[0])?;
-        sleep(ms(500));
-        exit(0)
+        sleep(ms(1_000_000));
+        Ok(())
     })?;
     (&ready).read_exact(&mut [0])?;
+    sleep(ms(10));
+    Ok(task)
+}
+
+/// Giving back its memory puts it far into debt, while it holds the locks of that memory. At its
+/// own share, that would take half a minute.
+fn a_task_with_a_small_share_finishes_its_exit() -> Result<()> {
+    let task = sleeper_with_memory(64)?.with(Policy::Nice(19))?;
     let (_hogs, began) = (Crowd::hogs(2)?, now());
-    task.with(Policy::Nice(19))?.join()?;
+    drop(task);
     expect("seconds", (now() - began).as_secs_f64(), ..8.0)
 }
 

@@ -59,7 +59,7 @@ static __always_inline bool is_inside(struct task_struct *p, const struct task_c
 /* May a task that is over its quota be throttled where it is? It has to be free to change CPU. */
 static bool may_stop_here(struct task_struct *p, const struct task_ctx *t)
 {
-	if (is_boosted(t, BOOST_HOLDER) || is_boosted(t, BOOST_KERNEL))
+	if (is_boosted(t, BOOST_HOLDER) || is_boosted(t, BOOST_KERNEL) || holds_up_rcu(p))
 		return false;
 	if (t->boost.asked_at && time_delta(t->charged_ns, t->boost.asked_at) > GRACE_NS)
 		return true;

@@ -151,7 +151,7 @@ static void boost_requeued(struct task_struct *p, struct task_ctx *t, const stru
 static bool boost_throttled(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
 			    bool overdrawn, u64 now)
 {
-	if (!overdrawn && (is_signalled(p) || holds_up_rcu(p))) {
+	if (!overdrawn && is_signalled(p)) {
 		boost(t, c, BOOST_KERNEL);
 	} else if (time_after(now, t->since + watchdog_ns / 2)) {
 		/* Having been on a CPU is all that the watchdog asks. */
