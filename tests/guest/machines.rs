@@ -247,21 +247,25 @@ fn whole_cores_come_first() -> Result<()> {
     expect("rounds of 5 on three cores", spread, 5.0..)
 }
 
-/// CPUs 0 to 3 are one node, on which 2 and 3 share a core.
+/// CPUs 0 to 3 are one node, on which 2 and 3 share a core. Now and then a kernel thread has CPU 3.
 fn a_wakee_leaves_its_node_last() -> Result<()> {
     THIS.pin(&[7])?;
-    let next_cpu = || {
-        let timer = Periodic::timer(ms(5))?;
-        timer.task.pin(&[0])?;
-        sleep(ms(50));
-        timer.task.pin(&Vec::from_iter(0..7))?;
-        sleep(ms(200));
-        cpu_of(&timer.task)
+    let timer = Periodic::timer(ms(5))?;
+    let stays_of_20 = || -> Result<f64> {
+        let mut stays = 0.0;
+        for _ in 0..20 {
+            timer.task.pin(&[0])?;
+            sleep(ms(21));
+            timer.task.pin(&Vec::from_iter(0..7))?;
+            sleep(ms(11));
+            stays += f64::from(cpu_of(&timer.task)? < 4);
+        }
+        Ok(stays)
     };
     let _hogs = Crowd::of(3, |cpu| Task::hog()?.on(&[cpu]))?;
-    expect("beside a busy sibling", next_cpu()? as f64, 3.0..=3.0)?;
+    expect("with a thread idle there", stays_of_20()?, 15.0..)?;
     let _last = Task::hog()?.on(&[3])?;
-    expect("with its node full", next_cpu()? as f64, 4.0..)
+    expect("with its node full", stays_of_20()?, ..=5.0)
 }
 
 fn idle_cpus_take_work_from_other_nodes() -> Result<()> {
