@@ -10,6 +10,7 @@ pub mod cores;
 pub mod exit;
 mod intf;
 pub mod kernel;
+mod memory;
 mod names;
 mod notices;
 mod power;

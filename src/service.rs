@@ -63,26 +63,8 @@ fn announce(opts: &Opts, has: Features) {
     );
 }
 
-/// Each thread that served a client would otherwise leave an arena of its own behind.
-fn share_one_arena() {
-    // SAFETY: takes no pointer, and is called before any other thread starts.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
-}
-
-/// Loading leaves tens of megabytes of freed type information in the allocator.
-fn release_memory() {
-    // SAFETY: takes no pointer, and gives back only memory that is already free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
 pub fn run(opts: &Opts) -> Result<()> {
-    share_one_arena();
+    crate::memory::share_one_arena();
     let signal = catch_signals()?;
     kernel::require_ready(true)?;
     opts.check_files()?;
@@ -116,7 +98,7 @@ pub fn run(opts: &Opts) -> Result<()> {
         source.set(Some(scheduler.maps()?));
         // Only now, since launching takes the socket away from whoever has it.
         socket = socket.or_else(|| stats::socket::launch(&source));
-        release_memory();
+        crate::memory::release();
         announce(opts, has);
         // Does nothing unless systemd has asked for it.
         if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {

@@ -33,9 +33,10 @@ fn server_data(source: &Source) -> StatsServerData<(), ()> {
             Box::new(move |args, _| {
                 let filter =
                     args.get("filter").map(|json| serde_json::from_str(json)).transpose()?;
-                Ok(serde_json::to_value(waits::shortlist(
-                    long.waits(&filter.unwrap_or_default())?,
-                ))?)
+                let waits = waits::shortlist(long.waits(&filter.unwrap_or_default())?);
+                let answer = serde_json::to_value(waits)?;
+                crate::memory::release();
+                Ok(answer)
             }),
         )
 }

@@ -187,8 +187,6 @@ fn soak() -> Result<()> {
     THIS.pin(&Vec::from_iter(0..CPUS))?;
     ensure!(cpus().len() == CPUS);
     let mut loader = start("--force-heap --metrics 9477 --exit-dump-len 200000")?;
-    // The first answer of each kind takes memory that later ones use again.
-    ["cgroups", "waits"].iter().try_for_each(|target| question(&loader, target))?;
     let (began, attachments) = (now(), scheduler::attachments());
     let (mut early_mb, mut reported) = (0.0, began);
 
@@ -214,6 +212,7 @@ fn soak() -> Result<()> {
         result.or_else(|error| if error.is::<OutOfRange>() { Ok(()) } else { Err(error) })?;
         check_kernel_log()?;
         shell("wget -qO- http://127.0.0.1:9477/metrics")?;
+        question(&loader, "waits")?;
 
         let resident = resident_mb(loader.process())?;
         if now() < began + Duration::from_secs(seconds / 3) {
