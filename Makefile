@@ -73,8 +73,9 @@ bench: workspace
 	@scripts/setup.sh bench
 	$(BIN)/scx_now_bench $(if $(KERNEL),--kernel $(KERNEL)) $(ARGS)
 
+DOCS_MODES := lockstep,wide,programs,reports,counted,four,sixteen,tickless,fifo,caches,calls,clocks,siblings
 bench-docs:
-	$(MAKE) bench ARGS="--docs docs -m lockstep,wide,programs,reports,counted --also 6.18,6.12 $(ARGS)"
+	$(MAKE) bench ARGS="--docs docs -m $(DOCS_MODES) --also 6.18 $(ARGS)"
 
 # This builds nothing, so that `sudo make install` needs no Rust of root's own.
 install:
