@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * Getting a task out of the kernel. In there it may hold any lock, so it is neither throttled nor
- * left to a long wait. It is boosted until its return to user space, where task work stops it.
+ * left to a long wait. It is boosted instead. If it is over its quota or deep in debt, task work
+ * stops it on its return to user space.
  *
  * Before 6.18 BPF has no task work. A task is then throttled wherever it is, as in the fair class
  * of those kernels, and a boost lasts for its slice.

@@ -5,7 +5,7 @@
 /* Why a task is boosted. The first two do not let it past its quota. */
 enum boost_kind {
 	BOOST_RESCUE, /* it has starved, or is the target of yield_to() */
-	BOOST_EXIT,   /* it is inside the kernel; this ends on its way out */
+	BOOST_EXIT,   /* it is inside the kernel; this may end on its way out */
 	BOOST_HOLDER, /* another task waits for its lock; this ends when it wakes one */
 	BOOST_KERNEL, /* the kernel waits for it to die, stop or move */
 };
