@@ -29,7 +29,7 @@ struct Pod {
     service: Periodic,
     hogs: Crowd,
     ids: [String; 2],
-    _cgroups: [Cgroup; 3],
+    cgroups: [Cgroup; 3],
 }
 
 impl Pod {
@@ -40,7 +40,7 @@ impl Pod {
         let container = |id: &str| pod.child(format!("cri-containerd-{id}.scope"));
         let (web, sidecar) = (container(&ids[0])?, container(&ids[1])?);
         let service = web.inside(|| Periodic::working(ms(5), us(300)))?;
-        Ok(Self { service, hogs: sidecar.hogs(2)?, ids, _cgroups: [web, sidecar, pod] })
+        Ok(Self { service, hogs: sidecar.hogs(2)?, ids, cgroups: [web, sidecar, pod] })
     }
 }
 
@@ -52,13 +52,16 @@ fn the_quota_that_ran_out_is_named_with_who_spent_it() -> Result<()> {
     let node = Cgroup::top()?;
     let (pod, other) = (Pod::start(&node)?, node.child("bystander")?);
     let _bystanders = other.hogs(n())?;
-    let own = pod.service.measure(200)?;
+    // A job of the service can take in two waits. One of no length has only that for its wake-up.
+    let timer = pod.cgroups[0].inside(|| Periodic::timer(ms(5)))?;
+    timer.measure(200)?;
 
-    let found = waits(&format!("--pid {}", pod.service.task.0))?;
+    let found = waits(&format!("--pid {}", timer.task.0))?;
     let wait = found.first().context("no wait")?;
     let is_hog = pod.hogs.iter().any(|hog| hog.0.as_raw() as u32 == wait.behind_pid);
     ensure!(wait.reason == "throttled" && is_the_pod(&wait.limited_by) && is_hog, "{wait:?}");
-    expect_near("its longest wait over its own figure", wait.wait_us / own["max"], 1.0, 0.3)?;
+    let own_us = timer.longest().as_secs_f64() * 1e6;
+    expect_near("its longest wait over its own figure", wait.wait_us / own_us, 1.0, 0.3)?;
 
     let rows = top("")?;
     let first = &rows[0];

@@ -114,6 +114,12 @@ impl Periodic {
         self.latencies.during(during)
     }
 
+    /// The longest latency since the task began, warm-up included.
+    pub fn longest(&self) -> Duration {
+        let samples = (1..=MAX_SAMPLES).map(|cell| self.latencies.0.get(cell));
+        Duration::from_nanos(samples.max().unwrap_or(0))
+    }
+
     /// Warms up, and watches for so many periods.
     pub fn measure(&self, periods: u32) -> Result<Figures> {
         sleep(WARM_UP);
