@@ -7,6 +7,7 @@ use std::thread::{self, sleep};
 
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
+use scx_now_bench::sync::Helpers;
 use scx_now_bench::task::{Crowd, THIS, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::settled;
@@ -18,6 +19,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, a_crowd_stays_in_its_cgroup).on(2),
     test!(Eight, a_pool_under_its_groups_share_is_quick).on(4),
+    test!(Eight, the_last_thread_at_work_gets_its_groups_share).once(),
     test!(Eight, unusable_weight_stays_with_its_parent),
     test!(Eight, the_weight_is_what_the_file_says).on(4).and_eevdf(),
     test!(Eight, settings_from_before_attaching_hold).on(4).unattached(),
@@ -57,6 +59,21 @@ fn a_crowd_stays_in_its_cgroup() -> Result<()> {
 
 fn a_pool_under_its_groups_share_is_quick() -> Result<()> {
     expect("p99", server::in_cgroups()?["p99"], ..1500.0)
+}
+
+/// The pool uses three quarters of its share. A thread that takes two jobs is queued with a small
+/// part of that, and the rest of the pool then goes to sleep.
+fn the_last_thread_at_work_gets_its_groups_share() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (service, batch) = (top.child("service")?, top.child("batch")?);
+    let (_hogs, mut pool) = (batch.hogs(16)?, None);
+    let jobs = service.inside(|| {
+        Periodic::start(ms(10), || {
+            pool.get_or_insert_with(|| Helpers::start(16, us(1875))).run();
+            Ok(())
+        })
+    })?;
+    expect("p99", jobs.measure(400)?["p99"], ..16_000.0)
 }
 
 fn unusable_weight_stays_with_its_parent() -> Result<()> {

@@ -62,7 +62,7 @@ __noinline u64 review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, enum revi
 		boost(t, c, BOOST_RESCUE);
 		count(rescues);
 		c->boost.rescues_paid_at = rescue_paid_at(c->boost.rescues_paid_at, now);
-	} else if (wait_ns < METER_NS || !refresh_share(t, c, now)) {
+	} else if (wait_ns < SETTLE_NS || !refresh_share(t, c, now)) {
 		goto out;
 	}
 	requeue(p, t, c, now);
@@ -99,8 +99,8 @@ static u64 waiter_called(const struct cpu_ctx *c, s32 pid)
 }
 
 /*
- * Rescue the longest waiter if it starves. And refresh the shares of a few more each time, since a
- * crowd gets its shares as it wakes, when its group's load is anything but settled.
+ * Rescue the longest waiter if it starves. And refresh the shares of a few more each time: the rest
+ * of a waiter's group may have gone to sleep, or have been in the middle of waking.
  */
 __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
@@ -113,7 +113,7 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 		wait_ns = review_waiter(c, task_struct_at(address)->pid, REVIEW_STARVED, now);
 		address = wait_ns ? address : next_waiter(c, address);
 	}
-	if (wait_ns < METER_NS)
+	if (wait_ns < SETTLE_NS)
 		return 0;
 	address = waiter_called(c, c->boost.refreshed);
 	for (int i = 0; i < SEARCH_LIMIT && (address = next_waiter(c, address)); i++) {
