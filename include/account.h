@@ -51,7 +51,9 @@ struct account {
 
 static inline u64 to_vt(u64 ns, u64 share)
 {
-	return at_most(ns, NEVER_NS) * NICE_0_SHARE / at_least(share, MIN_SHARE);
+	ns = at_most(ns, NEVER_NS);
+	/* The commonest share needs no division. */
+	return share == NICE_0_SHARE ? ns : ns * NICE_0_SHARE / at_least(share, MIN_SHARE);
 }
 
 /* Saturates at NEVER_NS. */
@@ -99,14 +101,16 @@ static inline bool is_due(const struct account *a, u64 level)
 
 /*
  * The key of the queues: the vtime at the end of its slice. Urgent tasks come before all others, in
- * order of the part of their share that they ask for.
+ * order of the part of their share that they still ask for. One that overruns asks for as much
+ * again.
  */
 static inline u64 deadline_of(const struct account *a, u64 level)
 {
 	if (a->class == CLASS_BOOSTED)
 		return a->boost_at;
 	if (a->class == CLASS_URGENT)
-		return level - URGENT_VT + to_vt(at_least(a->slice_ns, a->burst_ns), a->share);
+		return level - URGENT_VT +
+		       to_vt(a->burst_ns > a->slice_ns ? a->burst_ns : a->left_ns, a->share);
 	return a->vtime + to_vt(a->left_ns, a->share);
 }
 

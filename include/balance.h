@@ -44,30 +44,33 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	       time_delta(own.progress, peer.progress + bound_vt);
 }
 
-/* The least that a task's bursts have taken of late, on the CPU of the burst before and on another.
- */
+/* What a task's bursts have taken of late. */
 struct warmth {
-	u32 stayed_ns;
-	u32 moved_ns;
+	u32 stayed_ns; /* the average, on the CPU of the burst before */
+	u32 moved_ns;  /* the least, on another */
 };
 
-/* Bursts vary for many reasons, so this follows the shortest, which a cold cache makes longer too.
+/*
+ * Bursts vary for many reasons, and a cost that is not there has a task wait beside an idle CPU. So
+ * moves are blamed only if even the shortest bursts after them are longer than usual.
  */
-static inline u32 shortest_burst_ns(u32 so_far_ns, u64 burst_ns)
+static inline void warmth_learn(struct warmth *w, u64 burst_ns, bool moved)
 {
 	burst_ns = at_most(burst_ns, SLICE_NS);
-	return so_far_ns && burst_ns > so_far_ns ? so_far_ns + (burst_ns - so_far_ns) / 16
-						 : burst_ns;
+	if (moved)
+		w->moved_ns = at_most(burst_ns, (3 * w->moved_ns + burst_ns) / 4);
+	else
+		w->stayed_ns = w->stayed_ns ? (7 * w->stayed_ns + burst_ns) / 8 : burst_ns;
 }
 
 /*
- * What a move has cost this task; nothing else says how much of a cache it needs. The cheapest
- * moves were within an LLC, and one that goes @far fetches the same lines from some three times as
- * far.
+ * What a move has cost this task; nothing else says how much of a cache it needs. That is paid
+ * twice: the task finishes later, and others lose the CPU for as long. The cheapest moves were
+ * within an LLC, and one that goes @far fetches the same lines from some three times as far.
  */
 static inline u64 cold_ns(struct warmth w, bool far)
 {
-	return (w.stayed_ns ? time_delta(w.moved_ns, w.stayed_ns) : 0) * (far ? 3 : 1);
+	return (w.stayed_ns ? 2 * time_delta(w.moved_ns, w.stayed_ns) : 0) * (far ? 3 : 1);
 }
 
 /*
@@ -80,10 +83,19 @@ static inline u64 move_cost_ns(u64 cold_ns, u64 burst_ns, bool to_tickless)
 			   : at_most(REMOTE_WAKE_NS + at_least(cold_ns, burst_ns / 4), QUANTUM_NS);
 }
 
+/*
+ * How much longer will a task wait that has done so behind @h and others from @since? That time is
+ * lost whether it moves or not, and counts only as a sign that it will be passed over again.
+ */
+static inline u64 wait_to_come_ns(const struct hold *h, u64 since, u64 now)
+{
+	return hold_wait_ns(h, now) + time_delta(now, since) / 4;
+}
+
 /* A task in a peer's queue. */
 struct waiter {
 	u64 share;
-	u64 wait_ns;	 /* so far, and what is likely to come */
+	u64 wait_ns;	 /* what is likely to come */
 	u64 move_ns;	 /* what a move would cost it */
 	u64 rival_share; /* of the task that has the CPU that asks, or has just left it */
 	bool covered;	 /* it is light and has credit, and the CPU that asks has only hogs */

@@ -69,10 +69,13 @@ static inline enum rank rank_with(const struct account *a, enum rank rank)
 	return a->class == CLASS_BOOSTED ? RANK_NORMAL : rank;
 }
 
-static inline void hold_begin(struct hold *h, const struct account *a, u64 level, enum rank rank,
-			      u64 now)
+static __always_inline void hold_begin(struct hold *h, const struct account *a, u64 level,
+				       enum rank rank, u64 now)
 {
 	h->deadline = deadline_of(a, level);
+	/* Among urgent tasks, only a far shorter one is worth a preemption. */
+	if (a->class == CLASS_URGENT)
+		h->deadline -= to_vt(a->left_ns / 2, a->share);
 	h->share = a->share;
 	h->started_at = now;
 	h->ends_at = now + at_least(a->left_ns, QUANTUM_NS);

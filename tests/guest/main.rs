@@ -18,6 +18,7 @@ mod limits;
 mod loader;
 mod locks;
 mod machines;
+mod moves;
 mod observe;
 mod placement;
 mod pods;
@@ -43,6 +44,7 @@ fn all_tests() -> Vec<harness::Test> {
         cgroups::TESTS,
         weights::TESTS,
         placement::TESTS,
+        moves::TESTS,
         locks::TESTS,
         quotas::TESTS,
         limits::TESTS,

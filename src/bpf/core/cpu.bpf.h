@@ -49,7 +49,7 @@ struct cpu_ctx {
 		u64 wanted_at; /* 0 for not at all */
 		u64 rings_at;  /* 0 if it is not running */
 	} timer;
-	bool in_heap;
+	u64 heap_load; /* its load as the heap has it, or 0 if it is not there */
 	struct cpu_throttle throttle;
 	struct cpu_status topology;
 	struct cpu_sched sched;

@@ -3,7 +3,7 @@
  * Finding a victim: a CPU that a task can take at once.
  *
  * Each LLC keeps its busy CPUs in a heap, with the lightest on top. Only a tick puts a CPU there or
- * changes its key, so neither a switch nor a brief visit takes the lock. Wakers read the heap
+ * makes it heavier, so neither a switch nor a brief visit takes the lock. Wakers read the heap
  * without it, put their bid to each CPU that it names, and claim the one that they choose.
  */
 #pragma once
@@ -15,28 +15,31 @@ static __always_inline bool uses_heap(const struct llc_shape *shape)
 	return force_heap || shape->nr_cpus > SCAN_CPUS;
 }
 
-/* Needs the run queue lock. */
-__noinline int update_heap(struct cpu_ctx *c __arg_nonnull, bool busy)
+/* A @load of 0 takes @c out. Needs the run queue lock. */
+__noinline int update_heap(struct cpu_ctx *c __arg_nonnull, u64 load)
 {
 	const struct llc_shape *shape = llc_shape(c->place.llc);
-	u64 key = victim_key(load_of(c));
 	struct llc *llc = llc_at(c->place.llc);
 	u32 member = c->place.member;
 
 	/* Other LLCs look at the top of even a small heap. */
-	if (!shape || !llc || !(uses_heap(shape) || nr_llcs > 1))
-		return 0;
-	if (busy && c->in_heap &&
-	    heap_key(&llc->heap, llc->heap.place_of[HEAP_INDEX(member)] - 1) == key)
+	if (!shape || !llc || !(uses_heap(shape) || nr_llcs > 1) || load == c->heap_load)
 		return 0;
 	bpf_spin_lock(&llc->heap_lock);
-	if (busy)
-		cpu_heap_set(&llc->heap, member, key);
+	if (load)
+		cpu_heap_set(&llc->heap, member, victim_key(load));
 	else
 		cpu_heap_clear(&llc->heap, member);
 	bpf_spin_unlock(&llc->heap_lock);
-	c->in_heap = busy;
+	c->heap_load = load;
 	return 0;
+}
+
+/* A CPU that has become idle, or nearly so, cannot wait for its tick to say that. */
+static __always_inline void show_if_lighter(struct cpu_ctx *c)
+{
+	if (is_nearly_idle(load_of(c), c->heap_load))
+		update_heap(c, load_of(c));
 }
 
 __noinline bool is_victim(struct task_struct *p __arg_trusted, const struct bid *bid __arg_nonnull,
@@ -70,7 +73,7 @@ __noinline s32 lighter_victim(struct task_struct *p __arg_trusted,
 	return c && (!other || load_of(c) < load_of(other)) && is_victim(p, bid, cpu) ? cpu : best;
 }
 
-/* The load of the lightest CPU of LLC @index, as of that CPU's last tick. */
+/* The load of the lightest CPU of LLC @index, as the heap has it. */
 static __always_inline u64 least_load(u32 index)
 {
 	const struct llc *llc = llc_at(index);

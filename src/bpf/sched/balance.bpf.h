@@ -31,10 +31,9 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 	peer = standing_of(from);
 	w = (struct waiter){
 		.share = t->account.share,
-		.wait_ns =
-			from->shown.running || from->shown.called
-				? time_delta(now, t->since) + hold_wait_ns(&from->shown.hold, now)
-				: NEVER_NS,
+		.wait_ns = from->shown.running || from->shown.called
+				   ? wait_to_come_ns(&from->shown.hold, t->since, now)
+				   : NEVER_NS,
 		.move_ns = cost_of_move(t, from, c),
 		.rival_share = c->shown.hold.share,
 		.covered = t->counted && !READ_ONCE(c->shown.nr_light) &&
@@ -56,6 +55,7 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 		account_compensate(&t->account, own, peer);
 		set_progress(c, own.progress + progress_correction(own, peer));
 	}
+	warmth_pull(t, c);
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
 	else
@@ -258,7 +258,7 @@ static __always_inline bool balance_tick(struct cpu_ctx *c, u64 now)
 
 	if (nr_cpus == 1 || !llc)
 		return false;
-	update_heap(c, true);
+	update_heap(c, load_of(c));
 	release_victim(c);
 	/* A CPU that has idled has served its tasks as well as any. */
 	if (!time_before(c->shown.idled_at, c->sched.ticked_at))

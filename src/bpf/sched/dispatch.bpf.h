@@ -256,6 +256,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 
 	found = cpu == bpf_get_smp_processor_id() ? find_work(c, t, least, now)
 						  : pick_for_sibling(c, t);
+	show_if_lighter(c);
 	c->sched.yielded = false;
 	c->sched.resting = !found && !t && least != RANK_IDLE;
 	if (found)
@@ -275,8 +276,8 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 	if (!idle || !(c = cpu_ctx(cpu)))
 		return;
 	c->sched.stopped = 0;
-	if (c->in_heap)
-		update_heap(c, false);
+	if (c->heap_load)
+		update_heap(c, 0);
 	siblings_update(NULL, c);
 	if (!nr_runnable(c))
 		WRITE_ONCE(c->shown.idled_at, c->shown.clock);

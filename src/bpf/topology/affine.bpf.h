@@ -40,13 +40,15 @@ static __always_inline s32 claim_affine_cpu(struct task_struct *p, struct cpu_ct
 
 static __always_inline void warmth_sleep(struct task_ctx *t, const struct cpu_ctx *c)
 {
-	struct warmth *w = &t->topology.warmth;
-
-	if (t->topology.slept_on == c->id)
-		w->stayed_ns = shortest_burst_ns(w->stayed_ns, t->account.burst_ns);
-	else
-		w->moved_ns = shortest_burst_ns(w->moved_ns, t->account.burst_ns);
+	warmth_learn(&t->topology.warmth, t->account.burst_ns, t->topology.slept_on != c->id);
 	t->topology.slept_on = c->id;
+}
+
+/* A burst that moves near its end is hardly longer for it, and must not pass for a cheap move. */
+static __always_inline void warmth_pull(struct task_ctx *t, const struct cpu_ctx *c)
+{
+	if (!t->woken)
+		t->topology.slept_on = c->id;
 }
 
 static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct cpu_ctx *from,
@@ -60,7 +62,7 @@ static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct c
 __noinline u32 reaches_worth_a_move(struct task_struct *p __arg_trusted,
 				    const struct cpu_ctx *prev __arg_nonnull)
 {
-	const struct task_ctx *t = prev->shown.running ? task_ctx(p) : NULL;
+	const struct task_ctx *t = prev->shown.running || prev->shown.called ? task_ctx(p) : NULL;
 	u64 wait_ns, far_ns;
 
 	if (!t)

@@ -34,7 +34,7 @@ static __always_inline void tickless_begin(struct task_struct *p, const struct t
 	/* No tick will bring these two up to date. */
 	if (is_tickless(c)) {
 		c->shown.hold.protected = false;
-		update_heap(c, true);
+		update_heap(c, load_of(c));
 	}
 }
 

@@ -34,6 +34,7 @@ by_reference! {
     takeover = takeover_ns(b: &bid, h: &hold, q: &runq, now: u64) -> u64;
     is_victim = is_victim_of(b: &bid, h: &hold, q: &runq, nr_light: u32, now: u64) -> bool;
     wants_timer = needs_timer(h: &hold, nr_runnable: u32, resched_at: u64, tick_ns: u64, now: u64) -> bool;
+    learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
     offer = pick_offer(pick: &mut pick, a: &account, deadline: u64) -> verdict;
     begin = pick_begin(pick: &mut pick, level: u64, leeway_ns: u64, prev: &account, yields: u32);

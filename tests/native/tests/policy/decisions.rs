@@ -251,12 +251,36 @@ proptest! {
     }
 
     #[test]
-    fn a_move_costs_what_it_has_added_to_the_shortest_bursts(least in 1000..MS, cold in 0..MS / 4, extras in vec(0..MS, 0..20)) {
-        let learn = |least: u64| {
-            let bursts = extras.iter().map(|extra| least + extra).chain([least]);
-            bursts.fold(0, |so_far, burst| shortest_burst_ns(so_far, burst))
-        };
-        prop_assert_eq!(cold_ns(warmth { stayed_ns: learn(least), moved_ns: learn(least + cold) }, false), cold);
+    fn a_move_costs_twice_what_it_adds_to_a_burst(usual in 1000..MS, cold in 0..MS / 4) {
+        let mut learnt = warmth::default();
+        for moved in [false, true].repeat(50) {
+            learn(&mut learnt, usual + if moved { cold } else { 0 }, moved);
+        }
+        prop_assert!(cold_ns(learnt, false).abs_diff(2 * cold) < 10);
+    }
+
+    /// However long the other bursts after a move have been.
+    #[test]
+    fn one_usual_burst_after_a_move_shows_that_moves_are_free(usual in 1000..MS, others in vec(0..5 * MS, 0..20)) {
+        let mut learnt = warmth::default();
+        learn(&mut learnt, usual, false);
+        others.into_iter().chain([usual]).for_each(|burst| learn(&mut learnt, burst, true));
+        prop_assert_eq!(cold_ns(learnt, true), 0);
+    }
+
+    #[test]
+    fn only_a_far_shorter_urgent_task_preempts_another(level in moment(), now in moment(), slices in [50_000..3 * MS, 50_000..3 * MS]) {
+        let [current, waiter] = slices.map(|ns| wakee(level.wrapping_sub(30 * MS), NICE_0, ns, level, CAUSE_INTERRUPT));
+        let (hold, cpu) = (holding(&current, level, RANK_NORMAL, now), runq { level, load: 2 * NICE_0 });
+        prop_assert_eq!(delay(&waiter, CAUSE_INTERRUPT, &hold, &cpu, now) == 0, 2 * slices[1] < slices[0]);
+    }
+
+    #[test]
+    fn an_urgent_task_that_has_begun_goes_before_its_like(level in moment(), slice in 100_000..3 * MS, ran in 1..100_000u64) {
+        let waiter = wakee(level.wrapping_sub(30 * MS), NICE_0, slice, level, CAUSE_INTERRUPT);
+        let (mut current, mut cpu) = (waiter, runq { level, load: 2 * NICE_0 });
+        charge(&mut current, &mut cpu, ran);
+        prop_assert_eq!(choose(cpu.level, &current, 0, &[waiter]), None);
     }
 
     #[test]
