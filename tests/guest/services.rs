@@ -82,10 +82,13 @@ fn every_tool_points_at_the_slow_service() -> Result<()> {
         }
 
         let metrics = scrape()?;
-        let (labels, _) = greatest(&metrics, "cgroup_wait_seconds_sum", "/scx_now_bench/")?;
-        ensure!(labels.contains("/slow"), "the longest waits are those of {labels}");
-        let (labels, _) = greatest(&metrics, "cgroup_waited_seconds_total", "/slow")?;
+        let of_well = |family| greatest(&metrics, family, "/well").map(|(_, value)| value);
+        let mean = of_well("cgroup_wait_seconds_sum")? / of_well("cgroup_wait_seconds_count")?;
+        expect("the well one's mean", 1e6 * mean, 1.0..200.0)?;
+        // The slow one is held back in the middle of its jobs, and seldom as it wakes.
+        let (labels, waited) = greatest(&metrics, "cgroup_waited_seconds_total", "/slow")?;
         ensure!(labels.contains(reason), "{labels}");
+        expect("waits, slow by well", waited / of_well("cgroup_waited_seconds_total")?, 20.0..)?;
     }
     let error = waits("--cgroup nowhere").err().context("a wrong name passed")?;
     ensure!(error.to_string().contains("there is no cgroup nowhere"), "{error}");
