@@ -45,6 +45,8 @@ struct cpu_ctx {
 
 	/* The rest is under the run queue lock. */
 	u64 charged_at __cacheline_aligned;
+	u64 stolen_ns;	  /* until then */
+	u64 ktime_offset; /* of our clock, if the next switch will not read that; or 0 */
 	struct {
 		u64 wanted_at; /* 0 for not at all */
 		u64 rings_at;  /* 0 if it is not running */
@@ -148,6 +150,21 @@ static __always_inline void show_hold(struct cpu_ctx *c, const struct account *a
 	hold_begin(&c->shown.hold, a, level_of(c), rank, now);
 }
 
+/* A task has @c from @now on. */
+static __always_inline void keep_time(struct cpu_ctx *c, u64 now)
+{
+	c->ktime_offset = will_skip_clock(c->id) ? (now - bpf_ktime_get_ns()) | 1 : 0;
+}
+
+/* The time at which @c switches. */
+static __always_inline u64 clock_at_switch(struct cpu_ctx *c)
+{
+	u64 offset = c->ktime_offset;
+
+	c->ktime_offset = 0;
+	return offset ? bpf_ktime_get_ns() + offset : time_later(clock_of(c->id), c->charged_at);
+}
+
 static s32 cpu_init(struct cpu_ctx *c, u32 cpu, u64 now)
 {
 	struct cpu_place *place = bpf_map_lookup_elem(&cpu_places, &cpu);
@@ -157,6 +174,6 @@ static s32 cpu_init(struct cpu_ctx *c, u32 cpu, u64 now)
 	c->place = *place;
 	c->id = cpu;
 	c->shown.runq.level = VTIME_START;
-	c->shown.clock = c->shown.idled_at = now;
+	c->shown.clock = c->charged_at = c->shown.idled_at = now;
 	return 0;
 }

@@ -24,7 +24,8 @@ enum task_state {
 /* Written under the lock of the task's run queue. Each struct belongs to one other folder. */
 struct task_ctx {
 	struct account account;
-	u64 charged_ns; /* the kernel's total of its run time, at the last charge */
+	u64 charged_ns; /* its run time */
+	u64 left_ns;	/* the kernel's total of that, when it last left for another class */
 	u64 since;	/* when it last stopped or woke */
 	s32 cpu;	/* against whose level the vtime is measured; -1 before it has one */
 	u32 weight;

@@ -8,6 +8,7 @@
 #define SCHED_IDLE 5
 #define SCHED_EXT 7
 #define MAX_RT_PRIO 100
+#define RQCF_REQ_SKIP 1
 
 static __always_inline struct rq *run_queue(s32 cpu)
 {
@@ -140,4 +141,24 @@ static __always_inline u64 clock_of(s32 cpu)
 	if (count_clock)
 		count(clock_calls);
 	return rq->scx.clock;
+}
+
+/*
+ * Will the next __schedule() on @cpu leave its clock as it is? 7.3 asks for that by mistake when
+ * dispatch() finds work for an idle CPU; see docs/compatibility.md.
+ */
+static __always_inline bool will_skip_clock(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+
+	return rq && (rq->clock_update_flags & RQCF_REQ_SKIP);
+}
+
+/* The total time that interrupts and the hypervisor have taken from @cpu, if the kernel counts it.
+ */
+static __always_inline u64 stolen_ns(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+
+	return rq ? rq->clock - rq->clock_task : 0;
 }

@@ -145,7 +145,7 @@ __noinline enum verdict pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ct
 __noinline bool may_go_on(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	charge(p, t, c, now);
+	charge(t, c, now);
 	if (is_slice_over(&t->account) || (t->account.class == CLASS_BOOSTED && t->boost.outside)) {
 		count(slice_expiries);
 		c->sched.renewed = true;
@@ -246,7 +246,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	tickless_dispatch(c);
 	/* A task that has gone to sleep has just left its reading. */
 	if (!c->sched.stopped)
-		c->shown.clock = clock_of(cpu);
+		c->shown.clock = clock_at_switch(c);
 	now = c->sched.picked_at = c->shown.clock;
 	c->shown.called = false;
 	least = sibling_wants_core(c) ? RANK_BATCH : RANK_IDLE;

@@ -41,9 +41,8 @@ __noinline int open_account(struct task_struct *p __arg_trusted)
 		t->boost.outside = t->state == STATE_NEW && !(p->flags & PF_KTHREAD);
 	} else if ((c = cpu_ctx(t->cpu))) {
 		account_pay(&t->account, level_of(c),
-			    at_most(time_delta(p->se.sum_exec_runtime, t->charged_ns), CREDIT_NS));
+			    at_most(time_delta(p->se.sum_exec_runtime, t->left_ns), CREDIT_NS));
 	}
-	t->charged_ns = p->se.sum_exec_runtime;
 	open_ledger(t, t->since);
 	return 0;
 }
@@ -88,6 +87,7 @@ void BPF_STRUCT_OPS(now_disable, struct task_struct *p)
 	if (!t || !(home = cpu_ctx(t->cpu)))
 		return;
 	now = home->shown.clock;
+	t->left_ns = p->se.sum_exec_runtime;
 	/* It may run on in its new class, and the reading from when it stopped will grow old. */
 	if (home->sched.stopped == (u64)p)
 		home->sched.stopped = 0;

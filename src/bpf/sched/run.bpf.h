@@ -23,7 +23,7 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	struct task_struct *prev = bpf_get_current_task_btf();
 	struct cpu_ctx *c = cpu_ctx(cpu_of(p));
 	struct task_ctx *t = task_ctx(p);
-	bool unannounced;
+	bool unannounced, picks;
 	u64 now;
 
 	if (!c || !t)
@@ -43,10 +43,11 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	/* A running task whose group or policy changes is stopped and started, with no enqueue().
 	 */
 	unannounced = t->state != STATE_WAITING || t->cpu != c->id;
+	picks = !time_before(now, c->sched.due_at);
 	if (unannounced) {
 		change_cpu(t, c, STATE_RUNNING, now);
 		member_update(p, t, c, SETTLE_NS, now);
-		c->sched.due_at = now + slice_ns;
+		c->sched.due_at = time_earlier(c->sched.due_at, now + slice_ns);
 	} else {
 		count_as_light(t, c, false);
 		t->state = STATE_RUNNING;
@@ -56,6 +57,9 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 			member_update(p, t, c, 0, now);
 	}
 	begin_slice(p, t, c, now);
+	/* Such a start is no pick, and must not put the next one off. */
+	if (unannounced && nr_runnable(c) > 1 && (picks || is_slice_over(&t->account)))
+		kick(c->id, SCX_KICK_PREEMPT);
 }
 
 static bool must_pick(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
@@ -80,7 +84,8 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 		return;
 	}
 	now = c->shown.clock = clock_now();
-	charge(p, t, c, now);
+	charge(t, c, now);
+	keep_time(c, now);
 	member_update(p, t, c, SETTLE_NS / 2, now);
 	update_speed(t, c, now);
 	locks_tick(c->id);
@@ -160,10 +165,10 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		return;
 	/* Whatever ended a slice has just left its reading. */
 	if (!runnable || displaced)
-		c->shown.clock = clock_of(c->id);
+		c->shown.clock = clock_at_switch(c);
 	now = c->trace.stopped_at = c->shown.clock;
 	c->sched.stopped = (u64)p;
-	charge(p, t, c, now);
+	charge(t, c, now);
 	if (!runnable) {
 		go_to_sleep(p, t, c, now);
 		return;

@@ -58,23 +58,24 @@ static __always_inline void charge_for(struct task_ctx *t, struct cpu_ctx *c, u6
 	throttle_charge(t, ran_ns, now);
 }
 
-/* The kernel has just added up its run time, without interrupts and stolen time. */
-static __always_inline void charge(const struct task_struct *p, struct task_ctx *t,
-				   struct cpu_ctx *c, u64 now)
+/* By the clock, since the kernel's own count can be short. */
+static __always_inline void charge(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	u64 ran_ns = time_delta(p->se.sum_exec_runtime, t->charged_ns);
+	u64 stolen = stolen_ns(c->id),
+	    ran_ns = time_delta(now, c->charged_at + time_delta(stolen, c->stolen_ns));
 
-	if (ran_ns)
-		charge_for(t, c, ran_ns, now);
+	if (!ran_ns)
+		return;
+	c->stolen_ns = stolen;
+	charge_for(t, c, ran_ns, now);
 }
 
-/* Between ticks the kernel has not added up the current task's time, so this goes by the clock. */
 __noinline int catch_up(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	struct task_ctx *t = current_ctx(c->id);
 
 	if (t && t->state == STATE_RUNNING)
-		charge_for(t, c, time_delta(now, c->charged_at), now);
+		charge(t, c, now);
 	return 0;
 }
 
@@ -92,6 +93,8 @@ static __always_inline void begin_slice(struct task_struct *p, struct task_ctx *
 	if (nr_runnable(c) == 1)
 		WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), t->account.vtime));
 	c->charged_at = now;
+	c->stolen_ns = stolen_ns(c->id);
+	keep_time(c, now);
 	c->sched.renewed = false;
 	show_hold(c, &t->account, rank_of(t), now);
 	if (t->member.limiter != ROOT_GROUP || t->account.class == CLASS_BOOSTED)
