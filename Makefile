@@ -5,9 +5,11 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 # Series such as 6.18, or paths of kernel images. Each target has its own default.
 KERNEL ?=
-# Parts of the names of the guest tests to run, or options for the benchmark.
+# Parts of the names of the guest tests to run, or options for the benchmark or the audit.
 ARGS ?=
-SOAK_SECONDS ?= 1800
+# For the audit: seeds such as 1-50, and the commit whose scheduler it is to run.
+SEEDS ?=
+REVISION ?=
 
 # On Debian and Ubuntu, set-up installs clang under this name. It may not have done so yet.
 versioned = $(if $(shell command -v $(1)-19 || grep -Es '^ID(_LIKE)?=.*debian' /etc/os-release),$(1)-19,$(1))
@@ -17,10 +19,11 @@ CLANG_FORMAT ?= $(call versioned,clang-format)
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := --release --locked
 C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/bpf/*/*.h src/compare/*.c bench/src/*.c user/src/*.c)
+TEST_SEEDS := 1
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
 .PHONY: build workspace demo test lint format test-native test-guest test-kernels test-install \
-	test-arm64 soak bench bench-docs install uninstall deb dist
+	test-audit test-arm64 audit bench bench-docs install uninstall deb dist
 .NOTPARALLEL:
 
 build:
@@ -34,7 +37,7 @@ workspace:
 demo: workspace
 	@$(BIN)/scx_now_bench --demo $(if $(KERNEL),--kernel $(KERNEL))
 
-test: lint test-native test-guest
+test: lint test-native test-audit test-guest
 
 # The compilers' -Wall -Werror is part of every build.
 lint: workspace
@@ -49,7 +52,7 @@ format:
 	$(CLANG_FORMAT) -i $(C_FILES)
 
 test-native: workspace
-	cargo test $(CARGO) --workspace --lib --test policy --test cli --test setup --test topology --test results
+	cargo test $(CARGO) --workspace --lib --test policy --test cli --test setup --test topology --test results --test checks
 
 test-guest: workspace
 	@scripts/setup.sh test
@@ -66,8 +69,12 @@ test-arm64: workspace
 	@scripts/setup.sh arm64
 	@scripts/arm64.sh
 
-soak:
-	SOAK=$(SOAK_SECONDS) $(MAKE) test-guest KERNEL="$(or $(KERNEL),newest)"
+audit: workspace
+	$(BIN)/scx_now_audit $(addprefix --kernel ,$(KERNEL)) $(addprefix --seeds ,$(SEEDS)) \
+		$(addprefix --revision ,$(REVISION)) $(ARGS)
+
+test-audit:
+	$(MAKE) audit SEEDS=$(TEST_SEEDS) ARGS="--no-shrink $(wildcard audit/scenarios/*)"
 
 bench: workspace
 	@scripts/setup.sh bench

@@ -9,7 +9,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/lib.sh"
 
 commit=$(git -C "$here" rev-parse -q --verify --end-of-options "$1^{commit}") ||
-	die "'$1' is no commit; give --against one that 'git log' shows, or the path of a built scx_now"
+	die "'$1' is no commit; give one that 'git log' shows, or the path of a built scx_now"
 dir=$CACHE/revisions
 mkdir -p "$dir"
 exec 9>"$dir/lock"

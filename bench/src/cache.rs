@@ -3,11 +3,11 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::contenders::Contender;
+use crate::contenders::{BASE, Contender};
 use crate::guest::{self, Kernel};
 use crate::host;
 use crate::measure::Turn;
@@ -42,23 +42,27 @@ fn hash(value: impl Hash) -> String {
 pub struct Cache {
     directory: PathBuf,
     kernel: String,
+    /// The scx_now that `--against` names.
+    base: Option<String>,
 }
 
 impl Cache {
-    pub fn open(kernel: &Kernel) -> Result<Self> {
+    pub fn open(kernel: &Kernel, base: Option<&Path>) -> Result<Self> {
         let directory = host::script("cache.sh", &["results"])?.join(hash(COMMON));
         fs::create_dir_all(&directory)?;
-        Ok(Self { directory, kernel: hash(fs::read(&kernel.image)?) })
+        let base = base.map(fs::read).transpose()?.map(hash);
+        Ok(Self { directory, kernel: hash(fs::read(&kernel.image)?), base })
     }
 
     fn path(&self, turn: &Turn, workload: &str) -> Option<PathBuf> {
         let (contender, machine) = (Contender::named(&turn.scheduler)?, turn.mode.machine());
-        if contender.is_ours() || !machine.counted {
+        let base = self.base.as_ref().filter(|_| contender.name == BASE);
+        if (contender.is_ours() && base.is_none()) || !machine.counted {
             return None;
         }
         let key = hash((
             (&self.kernel, format!("{machine:?}")),
-            (contender.command, contender.version),
+            (contender.command, contender.version, base),
             (workloads::source(workload).ok()?, &turn.tools),
         ));
         Some(self.directory.join(format!("{}.{workload}.{}.{key}", turn.scheduler, turn.round)))

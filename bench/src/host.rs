@@ -17,6 +17,11 @@ pub fn script(name: &str, args: &[&str]) -> Result<PathBuf> {
     Ok(String::from_utf8(output.stdout)?.trim().into())
 }
 
+/// The scx_now of a commit, or one that is built already.
+pub fn revision(name: &str) -> Result<PathBuf> {
+    if Path::new(name).is_file() { Ok(name.into()) } else { script("revision.sh", &[name]) }
+}
+
 /// The rate of the running kernel's tick, at which its coarse clock advances.
 pub fn own_hz() -> Option<u32> {
     let tick = nix::time::ClockId::CLOCK_MONOTONIC_COARSE.res().ok()?;

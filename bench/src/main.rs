@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The command behind `make bench` and `make demo`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
-use scx_now_bench::contenders::{CONTENDERS, EEVDF, NOW};
+use scx_now_bench::contenders::{BASE, CONTENDERS, EEVDF, NOW};
+use scx_now_bench::generated::line::Seeds;
+use scx_now_bench::generated::score::{self, Score};
+use scx_now_bench::generated::trial::Trial;
 use scx_now_bench::guest::Kernel;
 use scx_now_bench::measure::{self, Turn};
 use scx_now_bench::plan::Plan;
@@ -51,9 +54,14 @@ struct Opts {
     against: Option<String>,
 
     /// Count a workload's instructions, moved cache lines and stalls, by function
-    #[arg(long, value_name = "WORKLOAD", value_parser = workload_names())]
+    #[arg(long, value_name = "WORKLOAD", value_parser = workload_names(), num_args = 0..=1)]
     #[arg(conflicts_with_all = OTHER_JOBS, conflicts_with_all = ["against", "workloads", "rounds"])]
-    profile: Option<String>,
+    profile: Option<Option<String>>,
+
+    /// Score the programs of these seeds, such as 1-100; `-s eevdf` shows the noise, and --profile takes one seed
+    #[arg(long, value_name = "SEEDS", conflicts_with_all = OTHER_JOBS)]
+    #[arg(conflicts_with_all = ["workloads", "mode", "rounds"])]
+    generated: Option<Seeds>,
 
     /// Take from these saved results whatever is not measured now
     #[arg(long, value_name = "JSON")]
@@ -124,11 +132,35 @@ fn measure_on(kernel: Option<Kernel>, turns: Vec<Turn>) -> Result<(Results, Resu
     Ok((results, ended))
 }
 
+fn print_score(opts: &Opts, seeds: &[u64]) -> Result<()> {
+    let base = opts.against.as_deref().map(host::revision).transpose()?;
+    let mut names = Vec::from_iter(opts.schedulers.iter().map(String::as_str));
+    names.extend(names.is_empty().then_some(NOW));
+    names.extend(base.is_some().then_some(BASE));
+    let sides = names.iter().map(|&name| (name, usize::from(name == EEVDF)));
+    let sides = Vec::from_iter(sides.chain([(EEVDF, 0)]));
+    let turns = score::turns(seeds, &sides);
+    if let Some(workload) = &opts.profile {
+        ensure!(seeds.len() == 1 && workload.is_none(), "give a plain --profile one seed");
+        return profile_turns(opts, turns, &Trial::draw(seeds[0]).to_string());
+    }
+    let runner = Runner::new(Some(Kernel::fetch(&opts.kernel)?), turns, base.as_deref())?;
+    runner.run()?;
+    let samples = runner.into_samples();
+    let label = |name| opts.against.as_deref().filter(|_| name == BASE).unwrap_or(name);
+    let pairs = sides[..names.len()].iter().map(|&side| (side, (EEVDF, 0)));
+    let mut complete = true;
+    for (own, other) in pairs.chain(base.map(|_| ((NOW, 0), (BASE, 0)))) {
+        let score = Score::of(&samples, seeds, own, other);
+        print!("{}", score.report(label(own.0), label(other.0)));
+        complete &= score.failures.is_empty();
+    }
+    ensure!(complete, "some programs did not finish");
+    Ok(())
+}
+
 fn compare(opts: &Opts, revision: &str) -> Result<()> {
-    let base = match Path::new(revision).is_file() {
-        true => revision.into(),
-        false => host::script("revision.sh", &[revision])?,
-    };
+    let base = host::revision(revision)?;
     let boots = opts.rounds.map_or(against::MOST_BOOTS, usize::from);
     ensure!((2..=against::MOST_BOOTS).contains(&boots), "with --against, give -r from 2 to 6");
     let plan = match opts.mode.is_empty() && opts.workloads.is_empty() {
@@ -149,6 +181,10 @@ fn print_profile(opts: &Opts, workload: &str) -> Result<()> {
     let mut turns = plan.turns();
     let mode = turns.first().context("these filters leave nothing to run; drop one")?.mode;
     turns.retain(|turn| turn.mode == mode);
+    profile_turns(opts, turns, workload)
+}
+
+fn profile_turns(opts: &Opts, mut turns: Vec<Turn>, workload: &str) -> Result<()> {
     turns.iter_mut().for_each(|turn| turn.profiled = true);
     let (unit, profiles) =
         Runner::new(Some(Kernel::fetch(&opts.kernel)?), turns, None)?.profile()?;
@@ -195,11 +231,14 @@ fn run(opts: &Opts) -> Result<()> {
         println!("{}", figures.join(", "));
         return Ok(());
     }
+    if let Some(seeds) = &opts.generated {
+        return print_score(opts, &seeds.0);
+    }
     if let Some(revision) = &opts.against {
         return compare(opts, revision);
     }
     if let Some(workload) = &opts.profile {
-        return print_profile(opts, workload);
+        return print_profile(opts, workload.as_deref().context("give --profile a workload")?);
     }
     // Now, not after an hour of measuring.
     std::fs::create_dir_all(&opts.out)?;

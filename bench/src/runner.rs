@@ -73,7 +73,7 @@ fn add_costs(sample: &mut Sample, blocks: Result<Blocks>) {
 impl Runner {
     /// Takes what it can from the cache, and builds what the rest needs.
     pub fn new(kernel: Option<Kernel>, mut turns: Vec<Turn>, base: Option<&Path>) -> Result<Self> {
-        let guests = kernel.map(|kernel| Cache::open(&kernel).map(|cache| (kernel, cache)));
+        let guests = kernel.map(|kernel| Cache::open(&kernel, base).map(|cache| (kernel, cache)));
         let guests = guests.transpose()?;
         let wanted = turns.iter().any(has_programs);
         let programs = wanted.then(|| host::script("programs.sh", &[])).transpose()?;

@@ -31,12 +31,16 @@ pub struct Semaphore(Shared<libc::sem_t>);
 
 impl Default for Semaphore {
     fn default() -> Self {
-        // SAFETY: the pointer is to room for one.
-        Self(Shared::new(|semaphore| unsafe { libc::sem_init(semaphore, 0, 0) }))
+        Self::with(0)
     }
 }
 
 impl Semaphore {
+    pub fn with(permits: usize) -> Self {
+        // SAFETY: the pointer is to room for one.
+        Self(Shared::new(|semaphore| unsafe { libc::sem_init(semaphore, 0, permits as u32) }))
+    }
+
     pub fn post(&self) {
         // SAFETY: it was initialised at this address.
         unsafe { libc::sem_post(self.0.get()) };

@@ -6,8 +6,8 @@ use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -67,9 +67,41 @@ fn pause_for(span: Duration) {
     }
 }
 
-/// Spins until it has had the CPU for `span`, with no system call. A fixed count of turns would
-/// not do: an emulated CPU runs at half the speed when the other one is busy.
-pub fn work(span: Duration) {
+/// Freezes a guest in lockstep until the host has saved it. Each copy goes on from here.
+pub fn offer_snapshot() {
+    // SAFETY: to anything but the emulator it is a plain pause.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("pause", in("rax") u64::from_be_bytes(*b"SNAPSHOT"), options(nostack));
+    }
+}
+
+/// The work that each [`Task`] has counted, in nanoseconds, on a cache line of its own.
+static WORK_DONE: OnceLock<Board> = OnceLock::new();
+const TALLIES: usize = 1 << 14;
+/// The cell to which this process adds. Threads and descendants add to that of their task.
+static OWN_TALLY: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts work that was done in some other way than by [`work`].
+pub fn count_work(span: Duration) {
+    WORK_DONE
+        .get()
+        .map(|board| board.add(OWN_TALLY.load(Ordering::Relaxed), span.as_nanos() as u64));
+}
+
+/// Spins until it has had the CPU for `span`, with no system call, and counts that as it goes.
+pub fn work(mut span: Duration) {
+    while !span.is_zero() {
+        let piece = span.min(ms(1));
+        spin(piece);
+        count_work(piece);
+        span -= piece;
+    }
+}
+
+/// A fixed count of turns would not do: an emulated CPU runs at half the speed when the other one
+/// is busy.
+fn spin(span: Duration) {
     /// A longer gap between two looks at the clock means that something else ran.
     const GAP: Duration = us(20);
     #[cfg(target_arch = "x86_64")]
@@ -115,6 +147,12 @@ pub enum Policy {
     Idle,
     Ext,
     Fifo(u32),
+    /// Any of the fair policies, by its number.
+    Fair {
+        number: i32,
+        nice: i32,
+        slice: Duration,
+    },
 }
 
 /// Any process.
@@ -139,6 +177,7 @@ impl Process {
             Policy::Idle => (libc::SCHED_IDLE, 0, 0, Duration::ZERO),
             Policy::Ext => (SCHED_EXT, 0, 0, Duration::ZERO),
             Policy::Fifo(priority) => (libc::SCHED_FIFO, 0, priority, Duration::ZERO),
+            Policy::Fair { number, nice, slice } => (number, nice, 0, slice),
         };
         let attributes = libc::sched_attr {
             size: size_of::<libc::sched_attr>() as u32,
@@ -173,6 +212,7 @@ impl Process {
 pub struct Task {
     process: Process,
     reaped: bool,
+    tally: usize,
 }
 
 /// Forks. In the child, which gets `None`, the caller must end with [`exit`].
@@ -192,9 +232,19 @@ pub fn exit(code: i32) -> ! {
 
 impl Task {
     pub fn spawn(body: impl FnOnce() -> Result<()>) -> Result<Self> {
-        if let Some(pid) = split()? {
-            return Ok(Self { process: Process(pid), reaped: false });
+        static SPAWNED: AtomicUsize = AtomicUsize::new(0);
+        let mut tally = OWN_TALLY.load(Ordering::Relaxed);
+        if tally == 0 {
+            if WORK_DONE.get().is_none() {
+                let _ = WORK_DONE.set(Board::new((1 + TALLIES) * Board::LINE)?);
+            }
+            tally = (1 + SPAWNED.fetch_add(1, Ordering::Relaxed) % TALLIES) * Board::LINE;
+            WORK_DONE.get().inspect(|board| board.set(tally, 0));
         }
+        if let Some(pid) = split()? {
+            return Ok(Self { process: Process(pid), reaped: false, tally });
+        }
+        OWN_TALLY.store(tally, Ordering::Relaxed);
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
         let _ = nix::sys::prctl::set_timerslack(1);
         let result = catch_unwind(AssertUnwindSafe(body));
@@ -208,6 +258,26 @@ impl Task {
                 step();
             }
         })
+    }
+
+    /// The same for a step that is spent in the kernel. Each counts as the work that the quickest of
+    /// a few takes here.
+    pub fn repeat_call(mut step: impl FnMut()) -> Result<Self> {
+        let time = |_| {
+            let start = now();
+            step();
+            now() - start
+        };
+        let cost = (0..5).map(time).min().unwrap_or_default();
+        Self::repeat(|| {
+            step();
+            count_work(cost);
+        })
+    }
+
+    /// As it has counted itself, with its threads and descendants. The kernel's count can be short.
+    pub fn work_done(&self) -> Duration {
+        Duration::from_nanos(WORK_DONE.get().map_or(0, |board| board.get(self.tally)))
     }
 
     pub fn hog() -> Result<Self> {
@@ -285,7 +355,7 @@ impl Drop for Crowd {
     }
 }
 
-/// The part of a CPU that each set of tasks uses in the next `span`.
+/// The part of a CPU on which each set of tasks does work in the next `span`.
 pub fn usage<const N: usize>(span: Duration, sets: [&[Task]; N]) -> Result<[f64; N]> {
     let tasks: Vec<&Task> = sets.iter().flat_map(|set| set.iter()).collect();
     let mut each = usage_of_each(span, &tasks)?.into_iter();
@@ -293,10 +363,10 @@ pub fn usage<const N: usize>(span: Duration, sets: [&[Task]; N]) -> Result<[f64;
 }
 
 pub fn usage_of_each(span: Duration, tasks: &[&Task]) -> Result<Vec<f64>> {
-    let read = || tasks.iter().map(|task| task.cpu_time()).collect::<Result<Vec<_>>>();
-    let (start, before) = (now(), read()?);
+    let read = || Vec::from_iter(tasks.iter().map(|task| task.work_done()));
+    let (start, before) = (now(), read());
     sleep_until(start + span);
-    let (elapsed, after) = (now() - start, read()?);
+    let (elapsed, after) = (now() - start, read());
     let used = |(after, before): (Duration, Duration)| (after - before).div_duration_f64(elapsed);
     Ok(after.into_iter().zip(before).map(used).collect())
 }
@@ -309,6 +379,8 @@ pub struct Board {
 
 // SAFETY: all that it gives access to is atomic.
 unsafe impl Sync for Board {}
+// SAFETY: as above, and any thread may unmap it.
+unsafe impl Send for Board {}
 
 impl Board {
     /// The cells in a cache line.

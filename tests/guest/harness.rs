@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow, ensure};
 use scx_now::stats::Stats;
+use scx_now_bench::kernel_log;
 use scx_now_bench::scheduler::{self, Scheduler};
 use scx_now_bench::task::{self, THIS};
 use scx_now_bench::workloads::Skipped;
@@ -37,7 +38,6 @@ pub enum Shape {
     Parallel,
     /// The same with 128 CPUs of which four are online, and no cgroup CPU controller.
     Sparse,
-    Soak,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -166,22 +166,6 @@ pub fn counting<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Stats)> {
     Ok((value, totals()?.since(&before)))
 }
 
-pub fn check_kernel_log() -> Result<()> {
-    let log = shell("dmesg -c")?;
-    // 6.12 says the last of these of every scheduler, and cannot be told otherwise.
-    let notices = ["enabled", "disabled (unregistered", "does not implement cgroup cpu.idle"];
-    let routine = |line: &str| notices.iter().any(|word| line.contains(word));
-    let alarms = ["sched_ext", "WARNING:", "BUG:", "Call Trace", "stall", "lockup"];
-    let bad =
-        log.lines().any(|line| !routine(line) && alarms.iter().any(|word| line.contains(word)));
-    ensure!(
-        !bad,
-        "the kernel complained:\n{}",
-        log.lines().take(40).collect::<Vec<_>>().join("\n")
-    );
-    Ok(())
-}
-
 /// The scheduler stays attached from test to test while they want the same options.
 fn attempt(
     test: &Test,
@@ -203,14 +187,14 @@ fn attempt(
     let undisturbed = under_scx_now() && scheduler::attachments() == attachments;
     if let Some((_, mut ejected)) = running.take_if(|_| !undisturbed) {
         let _ = ejected.wait(task::ms(3000));
-        let _ = check_kernel_log();
+        let _ = kernel_log::check();
         let log = ejected.log();
         anyhow::bail!(
             "ejected:\n{}",
             log.lines().take(70).chain(log.lines().last()).collect::<Vec<_>>().join("\n")
         );
     }
-    let log = check_kernel_log();
+    let log = kernel_log::check();
     // A complaint fails even a test that was skipped, or whose figure is excused.
     match (log, result) {
         (Err(complaint), Err(error)) => Err(complaint.context(format!("{error:#}"))),

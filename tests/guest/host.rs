@@ -5,7 +5,7 @@ use std::env::var;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::mpsc::{Sender, channel};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -57,11 +57,6 @@ fn machine(shape: Shape) -> Machine {
         Shape::Isolated => lockstep("2", "isolcpus=1"),
         Shape::Parallel => parallel("2", "", ""),
         Shape::Sparse => parallel("128", "", "maxcpus=4 cgroup_disable=cpu"),
-        Shape::Soak => parallel(
-            "4,sockets=2,cores=2",
-            "-cpu Nehalem",
-            "nohz_full=3 mitigations=off suspend.pm_test_delay=1",
-        ),
     }
 }
 
@@ -75,7 +70,6 @@ struct Boot {
     names: Vec<String>,
     /// Where each test's report goes.
     reports: Vec<Sender<Report>>,
-    settings: String,
     timeout: Duration,
 }
 
@@ -127,12 +121,11 @@ impl Boot {
         }
         let base = machine(self.shape);
         let machine = Machine { cmdline: format!("{} {GUEST_MARK}", base.cmdline).leak(), ..base };
-        let command = format!("{} tests {} 2>&1", self.settings, self.names[*next..].join(" "));
+        let command = format!("tests {} 2>&1", self.names[*next..].join(" "));
         let (mut figures, mut words, mut started) = (Vec::new(), String::new(), Instant::now());
         machine.run(&self.kernel, &image(&self.names)?, &command, self.timeout, |line| {
             match line.split_once(' ') {
                 Some(("figure", figure)) => figures.push(figure.to_string()),
-                Some(("progress", progress)) => println!("{progress}"),
                 Some(("result", result)) => {
                     let result = match (result, result.strip_prefix("skipped: ")) {
                         ("ok", _) => Ok(Completion::Completed),
@@ -205,30 +198,16 @@ fn choose(
 fn boots(tests: &[Test], filters: &[String]) -> Result<Vec<Boot>> {
     let wanted = var("KERNEL").ok().filter(|names| !names.is_empty()).unwrap_or("newest".into());
     let kernels = wanted.split_whitespace().map(Kernel::fetch).collect::<Result<Vec<_>>>()?;
-    let boot = |kernel: &Kernel, shape, names: Vec<String>, settings, seconds| {
+    let boot = |kernel: &Kernel, shape, names: Vec<String>, seconds| {
         let timeout = Duration::from_secs(900 + seconds);
-        Boot { kernel: kernel.clone(), shape, names, reports: Vec::new(), settings, timeout }
+        Boot { kernel: kernel.clone(), shape, names, reports: Vec::new(), timeout }
     };
-    if let Ok(seconds) = var("SOAK") {
-        let seconds: u64 = seconds.parse().context("SOAK must be a number of seconds")?;
-        let seed = match var("SEED") {
-            Ok(seed) if !seed.is_empty() => seed.parse().context("SEED must be a whole number")?,
-            _ => SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
-        };
-        println!("Soaking for {seconds} s with SEED={seed}");
-        let settings = format!("SOAK={seconds} SEED={seed}");
-        let soak =
-            |kernel| boot(kernel, Shape::Soak, vec!["Soak:soak".into()], settings.clone(), seconds);
-        return Ok(kernels.iter().map(soak).collect());
-    }
     let mut boots = Vec::new();
     for shape in SHAPES {
         for (index, kernel) in kernels.iter().enumerate() {
             let names = choose(tests, shape, filters, kernel, index == 0);
             let seconds = names.len() as u64 * if var("LONG").is_ok() { 180 } else { 40 };
-            boots.extend(
-                (!names.is_empty()).then(|| boot(kernel, shape, names, String::new(), seconds)),
-            );
+            boots.extend((!names.is_empty()).then(|| boot(kernel, shape, names, seconds)));
         }
     }
     for filter in filters {

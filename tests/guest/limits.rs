@@ -72,18 +72,16 @@ fn wait_behind_a_new_thread(work_ms: u64) {
     });
 }
 
-pub fn relay_of_lock_holders(threads: usize) -> Result<Task> {
+fn relay_of_lock_holders(threads: usize) -> Result<Task> {
     scx_now_bench::workloads::parallel::team(threads, || wait_behind_a_new_thread(80))
 }
 
 fn earns_little_when_idle(start: impl FnOnce() -> Result<Task>) -> Result<()> {
     let top = Cgroup::top()?;
     let (idle, normal) = (top.child("idle")?.with("cpu.idle", 1)?, top.child("normal")?);
-    let (_hogs, _task) = (normal.hogs(n())?, idle.inside(start)?);
+    let (hogs, _task) = (normal.hogs(n())?, idle.inside(start)?);
     sleep(WARM_UP);
-    let before = idle.cpu_time()?;
-    sleep(ms(4000));
-    expect("CPUs", (idle.cpu_time()? - before).as_secs_f64() / 4.0, ..=0.07)?;
+    expect("CPUs that the hogs lose", n() as f64 - usage(ms(4000), [&hogs])?[0], ..=0.07)?;
     idle.set("cgroup.kill", 1)
 }
 
@@ -118,7 +116,7 @@ fn a_pthread_mutex_takes_no_group_past_its_quota() -> Result<()> {
     expect("longest freeze", neighbour.longest_wait().as_secs_f64(), ..=0.15)
 }
 
-pub fn hog_that_catches(caught: Signal) -> Result<Task> {
+fn hog_that_catches(caught: Signal) -> Result<Task> {
     extern "C" fn nothing(_: i32) {}
     Task::spawn(|| {
         // SAFETY: the handler touches nothing.

@@ -53,7 +53,7 @@ fn a_task_is_throttled_on_its_way_to_user_space() -> Result<()> {
     let (offset, mut entries) = (memory.as_ptr() as u64 / 4096 * 8, vec![0; memory.len() / 512]);
     let monitors = Crowd::of(4, |_| {
         let pagemap = File::open(format!("/proc/{}/pagemap", watched.task.0))?;
-        Task::repeat(|| drop(pagemap.read_exact_at(&mut entries, offset)))
+        Task::repeat_call(|| drop(pagemap.read_exact_at(&mut entries, offset)))
     })?;
     monitors.iter().try_for_each(|task| group.add(task))?;
     thread::sleep(ms(500));
@@ -93,7 +93,7 @@ fn coveted_mutex() -> &'static Mutex {
     mutex
 }
 
-pub fn boosted_hog() -> Result<Task> {
+fn boosted_hog() -> Result<Task> {
     Task::spawn(|| {
         let mutex = coveted_mutex();
         loop {

@@ -141,7 +141,7 @@ fn a_cpu_that_comes_back_takes_irq_work() -> Result<()> {
 }
 
 /// Goes through all of suspend, with CPUs taken down, short of asking the firmware to sleep.
-pub fn suspend() -> Result<()> {
+fn suspend() -> Result<()> {
     shell("echo core > /sys/power/pm_test && echo deep > /sys/power/mem_sleep && echo mem > /sys/power/state").map(drop)
 }
 

@@ -2,8 +2,8 @@
 //! Tests on real kernels. On the host this program boots a guest for each kernel and shape of
 //! machine; in the guest, a copy of it runs that shape's tests.
 //!
-//! Arguments are parts of test names. `KERNEL` lists kernels, `LONG=1` adds the slow tests,
-//! `REPEAT=N` runs each test N times, and `SOAK=SECONDS` (with `SEED`) runs the soak alone.
+//! Arguments are parts of test names. `KERNEL` lists kernels, `LONG=1` adds the slow tests, and
+//! `REPEAT=N` runs each test N times.
 
 mod cgroups;
 mod compare;
@@ -29,7 +29,6 @@ mod pressure;
 mod quotas;
 mod realtime;
 mod services;
-mod soak;
 mod stalls;
 mod status;
 mod weights;
@@ -61,7 +60,6 @@ fn all_tests() -> Vec<harness::Test> {
         status::TESTS,
         compare::TESTS,
         loader::TESTS,
-        soak::TESTS,
     ]
     .concat()
 }

@@ -205,13 +205,8 @@ fn a_run_of_short_children_earns_nothing() -> Result<()> {
         Ok(())
     };
     let pair = [Task::repeat(|| drop(Task::spawn(child).map(Task::join)))?, Task::hog()?];
-    // User and system time, of the task and of the children that it has waited for.
-    let ticks = |task: &Task| -> Result<f64> {
-        let stat = task.files()?.stat()?;
-        Ok((stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64)
-    };
-    sleep(3 * SPAN);
-    expect("gain", ticks(&pair[0])? / ticks(&pair[1])?, 0.7..=1.1)
+    let [script, hog] = usage(3 * SPAN, [&pair[..1], &pair[1..]])?;
+    expect("gain", script / hog, 0.7..=1.1)
 }
 
 fn hopping_between_cpus_earns_nothing() -> Result<()> {

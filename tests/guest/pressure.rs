@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use scx_now::kernel::{Features, preemption_model};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, wait_for};
-use scx_now_bench::task::{Crowd, Policy, Task, cpus, ms, now, usage, usage_of_each, work};
+use scx_now_bench::task::{Crowd, Policy, Task, count_work, cpus, ms, now, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{self, Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
@@ -40,7 +40,7 @@ pub const TESTS: &[Test] = &[
     test!(Sparse, hackbench_and_stress_ng),
 ];
 
-pub fn hackbench_and_stress_ng() -> Result<()> {
+fn hackbench_and_stress_ng() -> Result<()> {
     let (_, stats) = counting(|| {
         shell("hackbench -g 2 -l 20 && hackbench -T -p -g 2 -l 20")?;
         shell(
@@ -109,19 +109,18 @@ fn no_task_waits_beside_an_idle_cpu() -> Result<()> {
     drop(timer);
 
     let mover = Task::hog()?;
-    // The kernel adds up a task's time when it leaves a CPU, so the clock is read after each move.
     mover.pin(&[0])?;
-    let before = mover.cpu_time()?;
+    let before = mover.work_done();
     for _ in 0..20 {
         sleep(ms(5));
         mover.pin(&cpus())?;
         sleep(ms(20));
         mover.pin(&[0])?;
     }
-    expect("part of the idle CPU", (mover.cpu_time()? - before).div_duration_f64(ms(400)), 0.97..)
+    expect("part of the idle CPU", (mover.work_done() - before).div_duration_f64(ms(400)), 0.97..)
 }
 
-pub fn affinity_and_cpuset_churn() -> Result<()> {
+fn affinity_and_cpuset_churn() -> Result<()> {
     let top = Cgroup::top()?;
     top.enable("cpuset")?;
     let (set, cpus) = (top.child("set")?, cpus());
@@ -138,7 +137,7 @@ pub fn affinity_and_cpuset_churn() -> Result<()> {
     expect("longest wait", hogs.longest_wait().as_secs_f64(), ..2.0)
 }
 
-pub fn a_fork_storm_with_little_memory() -> Result<()> {
+fn a_fork_storm_with_little_memory() -> Result<()> {
     let top = Cgroup::top()?;
     top.enable("memory")?;
     let cramped = top.child("cramped")?.with("memory.max", "12M")?;
@@ -213,14 +212,17 @@ fn spend_time_unable_to_migrate() -> Result<()> {
         ensure!(status == 0, "no seccomp");
     }
     loop {
+        let start = now();
         nix::unistd::getppid();
+        // A longer call was preempted.
+        count_work((now() - start).min(us(500)));
     }
 }
 
 fn tasks_that_cannot_migrate_keep_running() -> Result<()> {
     let tasks = Crowd::of(3, |_| Task::spawn(spend_time_unable_to_migrate))?;
     let _timer = Periodic::start(ms(2), || {
-        work(scx_now_bench::task::us(100));
+        work(us(100));
         Ok(())
     })?;
     let (used, stats) = counting(|| settled([&tasks[..1], &tasks[1..2], &tasks[2..]]))?;
@@ -263,9 +265,11 @@ fn five_thousand_hogs() -> Result<()> {
     let hogs = Crowd::hogs(5000)?;
     // A round of one tick each takes 10 s. By the kernel's count, since a hog's first turns may
     // all go on starting up.
-    let used = usage_of_each(ms(25_000), &hogs.iter().collect::<Vec<_>>())?;
+    let before = hogs.iter().map(|hog| hog.cpu_time()).collect::<Result<Vec<_>>>()?;
+    sleep(ms(25_000));
     ensure!(under_scx_now(), "ejected: {}", scheduler.log().lines().last().unwrap_or_default());
-    let stuck: Vec<_> = hogs.iter().zip(used).filter(|(_, part)| *part == 0.0).collect();
+    let stuck: Vec<_> =
+        hogs.iter().zip(before).filter(|(hog, time)| hog.cpu_time().ok() == Some(*time)).collect();
     let wchan = |hog: &Task| std::fs::read_to_string(format!("/proc/{}/wchan", hog.0));
     expect("hogs that never ran", stuck.len() as f64, ..1.0)
         .with_context(|| format!("one sleeps in {:?}", wchan(stuck[0].0)))?;

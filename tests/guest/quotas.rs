@@ -11,8 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
-use scx_now_bench::task::{Crowd, Task, ms, now, usage, work};
-use scx_now_bench::workloads::messages::chatter;
+use scx_now_bench::task::{Crowd, Task, ms, now, us, usage, work};
 use scx_now_bench::workloads::shares::{self, settled};
 
 use crate::harness::{Test, counting, expect, expect_near, n, under_scx_now};
@@ -20,7 +19,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, quotas_nest).and_eevdf(),
-    test!(Counted, a_quota_holds_for_many_light_tasks).and_eevdf(),
+    test!(Eight, a_quota_holds_for_many_light_tasks).on(4).and_eevdf().and_rt(),
     test!(Eight, a_burst_is_saved_up_and_spent).and_eevdf(),
     test!(Eight, a_throttled_task_can_be_killed_stopped_frozen_and_moved).and_eevdf().and_rt(),
     test!(TwoCaches, a_task_that_is_throttled_in_the_kernel_can_change_cpu),
@@ -54,12 +53,18 @@ fn quotas_nest() -> Result<()> {
     expect_near("the child", capped, 0.1, 0.08)
 }
 
+/// They are throttled and released on idle CPUs, where 7.3 loses run time.
 fn a_quota_holds_for_many_light_tasks() -> Result<()> {
-    let group = Cgroup::top()?;
-    let tasks = group.inside(|| chatter(u64::MAX))?;
-    group.set("cpu.max", "30000 100000")?;
-    sleep(ms(300));
-    expect_near("CPUs", settled([&tasks])?[0], 0.3, 0.05)
+    let group = Cgroup::top()?.with("cpu.max", "10000 100000")?;
+    let napper = |_| {
+        Task::repeat(|| {
+            work(us(400));
+            sleep(ms(1));
+        })
+    };
+    let tasks = group.inside(|| Crowd::of(n(), napper))?;
+    sleep(ms(500));
+    expect_near("CPUs", usage(ms(4000), [&tasks])?[0], 0.1, 0.05)
 }
 
 fn a_burst_is_saved_up_and_spent() -> Result<()> {
@@ -121,7 +126,7 @@ fn a_throttled_task_can_be_killed_stopped_frozen_and_moved() -> Result<()> {
 fn a_task_that_is_throttled_in_the_kernel_can_change_cpu() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "1000 1000000")?;
     let (source, mut block) = (File::open("/dev/urandom")?, vec![0; 16 << 10]);
-    let reader = Task::repeat(|| drop((&source).read_exact(&mut block)))?.on(&[1])?;
+    let reader = Task::repeat_call(|| drop((&source).read_exact(&mut block)))?.on(&[1])?;
     sleep(ms(20));
     group.add(&reader)?;
     sleep(ms(200));

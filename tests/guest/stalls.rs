@@ -66,7 +66,7 @@ fn hogs_that_are_reniced_stall_no_frame() -> Result<()> {
 }
 
 /// Every process forks for ever, and its children do the same a few times.
-pub fn fork_storm() -> Result<Task> {
+fn fork_storm() -> Result<Task> {
     Task::spawn(|| {
         // SAFETY: it installs no handler.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
@@ -158,7 +158,7 @@ fn a_throttled_crowd_leaves_its_cpus_quickly() -> Result<()> {
     Ok(())
 }
 
-pub fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
+fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "50000 100000")?;
     let hogs = group.inside(|| Watchers::start(16))?;
     sleep(ms(1000));
@@ -174,7 +174,7 @@ pub fn a_quota_is_served_beside_a_real_time_poller() -> Result<()> {
 fn tasks_throttled_in_system_calls_can_leave_their_cpu() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "50000 100000")?;
     let source = File::open("/dev/urandom")?;
-    let reader = |_| Task::repeat(|| drop((&source).read_exact(&mut [0; 4096])));
+    let reader = |_| Task::repeat_call(|| drop((&source).read_exact(&mut [0; 4096])));
     let readers = group.inside(|| Crowd::of(16, reader))?;
     let check = |beside: &str| {
         let used = usage_of_each(ms(1500), &Vec::from_iter(readers.iter()))?;
@@ -196,7 +196,7 @@ fn affinity_may_change_while_a_task_moves_to_a_better_core() -> Result<()> {
         work(us(10));
         let _ = sched_yield();
     })?;
-    let (all, before) = (Vec::from_iter(0..8), yielder.cpu_time()?);
+    let (all, before) = (Vec::from_iter(0..8), yielder.work_done());
     sleep(ms(20));
     for round in 0..3000 {
         yielder.pin(&[1])?;
@@ -204,7 +204,7 @@ fn affinity_may_change_while_a_task_moves_to_a_better_core() -> Result<()> {
         yielder.pin(&all)?;
         work(us(round % 50));
     }
-    expect("seconds run", (yielder.cpu_time()? - before).as_secs_f64(), 0.05..)
+    expect("seconds run", (yielder.work_done() - before).as_secs_f64(), 0.05..)
 }
 
 fn take_cookie(task: &Task) -> nix::Result<()> {

@@ -28,7 +28,7 @@ pub const TESTS: &[Test] = &[
 ];
 
 /// A process whose threads all start to compute at `at`.
-pub fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
+fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
     Task::spawn(|| {
         for _ in 0..threads {
             thread::Builder::new().stack_size(16 << 10).spawn(move || {
@@ -119,7 +119,7 @@ fn settings_from_before_attaching_hold() -> Result<()> {
 }
 
 /// A process in a session of its own, with so many busy threads.
-pub fn session(threads: usize) -> Result<Task> {
+fn session(threads: usize) -> Result<Task> {
     Task::spawn(|| {
         nix::unistd::setsid()?;
         (1..threads).for_each(|_| drop(thread::spawn(|| work(ms(1_000_000)))));

@@ -44,6 +44,10 @@ impl Latencies {
         self.0.set(1 + self.0.add(0, 1) as usize % MAX_SAMPLES, latency.as_nanos() as u64);
     }
 
+    pub fn longest(&self) -> Duration {
+        Duration::from_nanos((1..=MAX_SAMPLES).map(|cell| self.0.get(cell)).max().unwrap_or(0))
+    }
+
     /// Those that end while `body` runs, and the one that is under way then, in microseconds.
     pub fn during(&self, body: impl FnOnce() -> Result<()>) -> Result<Figures> {
         let count = || {
@@ -116,8 +120,7 @@ impl Periodic {
 
     /// The longest latency since the task began, warm-up included.
     pub fn longest(&self) -> Duration {
-        let samples = (1..=MAX_SAMPLES).map(|cell| self.latencies.0.get(cell));
-        Duration::from_nanos(samples.max().unwrap_or(0))
+        self.latencies.longest()
     }
 
     /// Warms up, and watches for so many periods.

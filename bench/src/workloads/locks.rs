@@ -23,23 +23,23 @@ pub const WORKLOADS: &[Workload] = &[
 const SPAN: Duration = ms(2000);
 
 /// Two tasks rewrite a file without end, which holds its inode's lock, and a third writes a little.
-/// `hold_back` is given the two. The figure `holders` is the CPUs that they use.
+/// `hold_back` is given the two. The figure `holders` is their work, in CPUs.
 pub fn contend(span: Duration, hold_back: impl Fn(&Task) -> Result<()>) -> Result<Figures> {
     let file: File = tempfile::tempfile_in("/dev/shm")?;
     let _hogs = Crowd::hogs(2 * cpus().len())?;
     let block = vec![1; 256 << 10];
-    let holders = Crowd::of(2, |_| Task::repeat(|| drop(file.write_all_at(&block, 0))))?;
+    let holders = Crowd::of(2, |_| Task::repeat_call(|| drop(file.write_all_at(&block, 0))))?;
     holders.iter().try_for_each(hold_back)?;
     let writer = Periodic::start(ms(5), || Ok(file.write_all_at(&[0; 64], 0)?))?;
     thread::sleep(super::WARM_UP);
 
-    let used = || holders.iter().map(|task| task.cpu_time()).sum::<Result<Duration>>();
-    let (start, before) = (now(), used()?);
+    let used = || holders.iter().map(|task| task.work_done()).sum::<Duration>();
+    let (start, before) = (now(), used());
     let mut figures = writer.watch(|| {
         thread::sleep(span);
         Ok(())
     })?;
-    figures.insert("holders".into(), (used()? - before).div_duration_f64(now() - start));
+    figures.insert("holders".into(), (used() - before).div_duration_f64(now() - start));
     Ok(figures)
 }
 

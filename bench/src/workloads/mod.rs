@@ -23,6 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::cgroup::Cgroup;
+use crate::generated::trial::{self, Trial};
 use crate::model;
 use crate::task::{Board, ms, now};
 
@@ -65,11 +66,14 @@ fn find(name: &str) -> Result<(&'static Workload, &'static str)> {
 }
 
 pub fn run(name: &str) -> Result<Figures> {
-    find(name)?.0.1()
+    match Trial::named(name) {
+        Some(trial) => trial?.run(),
+        None => find(name)?.0.1(),
+    }
 }
 
 pub fn source(name: &str) -> Result<&'static str> {
-    Ok(find(name)?.1)
+    if Trial::named(name).is_some() { Ok(trial::SOURCE) } else { Ok(find(name)?.1) }
 }
 
 /// Ends a workload or a test that cannot run here.

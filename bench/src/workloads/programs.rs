@@ -128,8 +128,8 @@ impl Setting {
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let client = self.within(1, || Ok(command.spawn()?))?;
 
-        let hogs_time = || self.hogs.iter().map(|hog| hog.cpu_time()).sum::<Result<Duration>>();
-        let (start, before) = (now(), hogs_time()?);
+        let hogs_time = || self.hogs.iter().map(|hog| hog.work_done()).sum::<Duration>();
+        let (start, before) = (now(), hogs_time());
         let (output, moved) = self.moves.during(|| {
             if let Some(limit) = limit {
                 sleep(limit);
@@ -138,7 +138,7 @@ impl Setting {
             Ok(client.wait_with_output()?)
         })?;
         let seconds = (now() - start).as_secs_f64();
-        let hogs = (hogs_time()? - before).as_secs_f64() / seconds;
+        let hogs = (hogs_time() - before).as_secs_f64() / seconds;
         self.costs = with_moves(
             figures([("hogs", hogs), ("hogs_share", hogs / self.hogs_due(name))]),
             moved,
