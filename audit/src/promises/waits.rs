@@ -148,7 +148,8 @@ pub fn long_waits(it: &Evidence) -> Vec<Finding> {
         let excess = |world: &World| {
             let part =
                 share(it, world, index, &around).min(local_part(it, world, index, wait, &around));
-            let turn = it.slice_of(world.program(index)) as f64 / part;
+            // One slice is repaid before it is due, and it may be served at the end of the next.
+            let turn = 2.0 * it.slice_of(world.program(index)) as f64 / part;
             let bound = (ANY_WAIT as f64 + turn).min(LONGEST_WAIT as f64);
             // Only a real-time task on each CPU that it may use is an excuse.
             let excused = world.cpus_of(index).map(|cpu| real_time_on(it, cpu, &wait.span)).min();
