@@ -41,8 +41,32 @@ pub fn parts(scenario: &Scenario, threads: &[usize]) -> Vec<f64> {
     programs().map(part).collect()
 }
 
-/// The CPUs that each program is due. `capacity` is the part of each CPU that is there to be shared.
-pub fn due(scenario: &Scenario, threads: &[usize], capacity: &[f64]) -> Vec<f64> {
+/// The least and the most CPUs that each program is due. `capacity` is the part of each CPU that is
+/// there to be shared.
+///
+/// cgroup-v2.rst does not say who gets the weight that a member cannot use because of its affinity.
+/// It may stay in the group, or go to all tasks alike, as it does under EEVDF.
+pub fn due(scenario: &Scenario, threads: &[usize], capacity: &[f64]) -> Vec<(f64, f64)> {
+    let is_free =
+        |it: &Program| it.policy == Class::Fifo || scenario.cpus_of(it) == scenario.machine.all();
+    let fixed = parts(scenario, threads);
+    let to_all = |taking: &[usize]| {
+        Vec::from_iter(fixed.iter().zip(taking).map(|(part, &n)| part * n.min(1) as f64))
+    };
+    let kept = pour(scenario, threads, capacity, |taking| parts(scenario, taking));
+    let spread = match scenario.programs.iter().all(is_free) {
+        true => kept.clone(),
+        false => pour(scenario, threads, capacity, to_all),
+    };
+    kept.into_iter().zip(spread).map(|(a, b)| (a.min(b), a.max(b))).collect()
+}
+
+fn pour(
+    scenario: &Scenario,
+    threads: &[usize],
+    capacity: &[f64],
+    parts: impl Fn(&[usize]) -> Vec<f64>,
+) -> Vec<f64> {
     let those = |wanted: &dyn Fn(&Program) -> bool| -> Vec<usize> {
         (0..threads.len()).filter(|&index| wanted(&scenario.programs[index])).collect()
     };
@@ -66,7 +90,7 @@ pub fn due(scenario: &Scenario, threads: &[usize], capacity: &[f64]) -> Vec<f64>
 
     let (mut taking, mut due) = (threads.to_vec(), vec![0.0; threads.len()]);
     loop {
-        let parts = parts(scenario, &taking);
+        let parts = parts(&taking);
         let sum =
             |set: &[usize], values: &[f64]| set.iter().map(|&index| values[index]).sum::<f64>();
         let filling = limits.iter().filter(|(set, _)| sum(set, &parts) > 0.0);

@@ -8,7 +8,7 @@ mod waits;
 use std::fmt::Write;
 
 use anyhow::Result;
-use scx_now_bench::generated::{Class, Program};
+use scx_now_bench::generated::{Class, Cpus, Program};
 
 use crate::recording::{Notes, Recording};
 use crate::scenario::Scenario;
@@ -116,7 +116,18 @@ impl<'a> Evidence<'a> {
                 }
                 World { settings, offline: change.offline.or(world.offline) }
             };
-            let after = Vec::from_iter(worlds.iter().map(made));
+            // While an affinity goes to and fro, some threads have the one and some the other.
+            let mixed = |world: &World| {
+                let mut settings = world.settings.clone();
+                let (all, new) = (settings.machine.all(), change.cpus?);
+                let program = settings.programs.iter_mut().find(|it| it.name == change.target)?;
+                let old = program.cpus.unwrap_or(all);
+                program.cpus =
+                    Some(Cpus { first: old.first.min(new.first), last: old.last.max(new.last) });
+                (change.itself || change.every.is_some()).then_some(World { settings, ..*world })
+            };
+            let after =
+                Vec::from_iter(worlds.iter().map(made).chain(worlds.iter().filter_map(mixed)));
             let is_final = made_at > 0 && change.every.is_none();
             if is_final && span.start > made_at as i64 - self.notes.origin as i64 + GRACE {
                 worlds.clear();

@@ -47,9 +47,19 @@ pub fn least_due(
 ) -> Vec<f64> {
     let (capacity, mut free) = (capacity(it, world, span), world.settings.clone());
     free.groups.iter_mut().filter(|group| group.name != own).for_each(|group| group.quota = None);
-    let [with, without] =
-        [&world.settings, &free].map(|it| arithmetic::due(it, threads, &capacity));
-    with.into_iter().zip(without).map(|(with, without)| with.min(without)).collect()
+    // A sleeper leaves its group's weight to the other members, who may be on other CPUs than it.
+    let sleepers = it.programs().filter(|&index| it.timeline.runnable(index, span).0 == 0);
+    let mut least = vec![f64::INFINITY; threads.len()];
+    for asleep in sleepers.map(Some).chain([None]) {
+        let mut threads = threads.to_vec();
+        asleep.inspect(|&index| threads[index] = 0);
+        for settings in [&world.settings, &free] {
+            let due = arithmetic::due(settings, &threads, &capacity).into_iter().enumerate();
+            due.filter(|it| Some(it.0) != asleep)
+                .for_each(|(i, due)| least[i] = least[i].min(due.0));
+        }
+    }
+    least
 }
 
 /// Turns do not end with the span, so any task may be ahead or behind by the longest slice.
@@ -130,7 +140,8 @@ fn bounds(it: &Evidence, world: &World, name: &str, span: &Span) -> Option<Bound
         |due: Vec<f64>| it.programs().filter(|&i| is_own(i)).map(|i| due[i]).sum::<f64>() * whole;
     let cpus = settings.machine.cpus as f64;
     let least = total(least_due(it, world, &counts(false), span, name));
-    let most = total(arithmetic::due(settings, &counts(true), &capacity(it, world, span)));
+    let most = arithmetic::due(settings, &counts(true), &capacity(it, world, span));
+    let most = total(most.iter().map(|due| due.1).collect());
     let allowed = quota.map_or(f64::INFINITY, |quota| quota * whole);
     // At either end it may have a period's quota in hand, or owe a tick for each CPU.
     let ends = quota.unwrap_or(0.0) * 1000.0 * PERIOD_US as f64 + cpus * it.notes.tick_ns as f64;
@@ -168,14 +179,19 @@ fn check_group(it: &Evidence, name: &str, bins: &Range<usize>) -> Option<Finding
         most: a.most.max(b.most),
         most_work: a.most_work.max(b.most_work),
     })?;
-    let time_on = |cpu| {
-        it.timeline.time_in(cpu, &span, |turn| {
+    let time_on = |cpu, span: &Span| {
+        it.timeline.time_in(cpu, span, |turn| {
             it.timeline.program_of(turn).is_some_and(|p| own.contains(&p))
         })
     };
-    let ran = cpus.clone().map(time_on).sum::<i64>() as f64;
+    let ran = cpus.clone().map(|cpu| time_on(cpu, &span)).sum::<i64>() as f64;
     let threads = own.iter().flat_map(|&index| &it.notes.counts[index].work_ns);
     let work = threads.flat_map(|thread| &thread[bins.clone()]).sum::<u64>() as f64;
+    // A long system call is let finish, and what it has overspent by the start is paid in the span.
+    let quota = worlds.iter().flat_map(|world| &world.settings.groups).filter(|it| it.name == name);
+    let quota = quota.filter_map(|group| group.quota).fold(f64::INFINITY, f64::min);
+    let before = cpus.clone().map(|cpu| time_on(cpu, &(0..span.start))).sum::<i64>() as f64;
+    let least = least - (before - quota * span.start as f64).max(0.0);
     let (excess, what, got, bound) = [
         (least / ran.max(1.0), "ran for", ran, least),
         (ran / most, "ran for", ran, most),
@@ -190,7 +206,7 @@ fn check_group(it: &Evidence, name: &str, bins: &Range<usize>) -> Option<Finding
         text: format!(
             "group {name} {what} {got:.3} CPUs from {from} to {to}, where the bound is {bound:.3}"
         ),
-        place: cpus.max_by_key(|&cpu| time_on(cpu)).map(|cpu| (cpu, span.end)),
+        place: cpus.max_by_key(|&cpu| time_on(cpu, &span)).map(|cpu| (cpu, span.end)),
         excess,
     })
 }
