@@ -193,7 +193,7 @@ pub fn play(under_scx_now: bool, parallel: bool) -> Result<()> {
         origin: origin.as_nanos() as u64,
         end: end.as_nanos() as u64,
         tick_ns: 1_000_000_000 / u64::from(host::own_hz().unwrap_or(250)),
-        preempt_rt: fs::exists("/sys/kernel/realtime")?,
+        preempt_rt: fs::read_to_string("/proc/version")?.contains("PREEMPT_RT"),
         counts: meters.iter().map(count).collect(),
         changed_at: (0..changers.len()).map(|index| made.get(index)).collect(),
         complaints: complaints(loader.as_ref(), attachments)?,

@@ -39,7 +39,8 @@ ulimit -n 65536
 exec >/dev/ttyS1
 sh /command
 echo guest exit: $?
-exec >/dev/null
+# This waits until the port has sent everything.
+stty -F /dev/ttyS1 -echo
 poweroff -f
 ";
 

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::time::{ClockId, ClockNanosleepFlags, clock_getcpuclockid, clock_nanosleep};
@@ -260,17 +261,19 @@ impl Task {
         })
     }
 
-    /// The same for a step that is spent in the kernel. Each counts as the work that the quickest of
-    /// a few takes here.
+    /// The same for a step that is spent in the kernel. It times each, and counts that as work. One
+    /// in which it lost the CPU counts as much as the one before.
     pub fn repeat_call(mut step: impl FnMut()) -> Result<Self> {
-        let time = |_| {
-            let start = now();
-            step();
-            now() - start
+        let switches = || {
+            let usage = getrusage(UsageWho::RUSAGE_THREAD).ok()?;
+            Some(usage.voluntary_context_switches() + usage.involuntary_context_switches())
         };
-        let cost = (0..5).map(time).min().unwrap_or_default();
+        let mut cost = Duration::ZERO;
         Self::repeat(|| {
+            let (before, start) = (switches(), now());
             step();
+            let took = now() - start;
+            cost = if switches() == before { took } else { cost };
             count_work(cost);
         })
     }

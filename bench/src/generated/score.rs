@@ -99,19 +99,20 @@ impl Score {
         Self { figures, failures }
     }
 
-    /// The percentages of its figures that are better, level and worse.
-    pub fn parts(&self) -> [f64; 3] {
-        let count = |wanted: fn(f64) -> bool| {
-            let matching = self.figures.iter().filter(|figure| wanted(figure.gain()));
-            100.0 * matching.count() as f64 / self.figures.len().max(1) as f64
-        };
-        [count(|gain| gain > 1.0), count(|gain| gain.abs() <= 1.0), count(|gain| gain < -1.0)]
+    /// The percentages of the figures that are better, level and worse, among those that are `wanted`.
+    pub fn parts(&self, wanted: impl Fn(&Figure) -> bool) -> [f64; 3] {
+        let gains = Vec::from_iter(self.figures.iter().filter(|it| wanted(it)).map(Figure::gain));
+        let count = |counts: fn(&&f64) -> bool| gains.iter().filter(counts).count() as f64;
+        [count(|&&gain| gain > 1.0), count(|gain| gain.abs() <= 1.0), count(|&&gain| gain < -1.0)]
+            .map(|count| 100.0 * count / gains.len().max(1) as f64)
     }
 
     pub fn report(&self, own: &str, other: &str) -> String {
-        let [better, level, worse] = self.parts();
-        let worst = |time: bool| {
-            let figure = self.figures.iter().find(|figure| figure.is_time() == time);
+        let parts = |[better, level, worse]: [f64; 3]| {
+            format!("{better:.0}% are better, {level:.0}% level and {worse:.0}% worse")
+        };
+        let worst = |name: &str| {
+            let figure = self.figures.iter().find(|figure| figure.name.starts_with(name));
             figure.map_or("none".into(), |figure| format!("{} ×", number(figure.ratio())))
         };
         let row = |figure: &Figure| {
@@ -125,11 +126,14 @@ impl Score {
             section(&format!("The worst figures of {own} beside {other}"), heading, rows);
         let _ = writeln!(
             text,
-            "\nOf {} figures, {better:.0}% are better, {level:.0}% level and {worse:.0}% worse. \
-             The worst rate is {}, and the worst time {}.",
+            "\nOf {} figures, {}. Of the programs' own, without their neighbours' work, {}.\n\
+             The worst rate is {}, the worst time {}, and the worst neighbour's work {}.",
             self.figures.len(),
-            worst(false),
-            worst(true),
+            parts(self.parts(|_| true)),
+            parts(self.parts(|figure| figure.name != "neighbour")),
+            worst("rate"),
+            worst("p"),
+            worst("neighbour"),
         );
         self.failures.iter().for_each(|failure| _ = writeln!(text, "Seed {failure}"));
         text
