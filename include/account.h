@@ -1,16 +1,25 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * A task's account with its CPU: what it has had, what it is owed, and when it is due.
+ * A task's account with its CPU: what it has had, what it is owed, and where it stands in the
+ * queue.
  *
  * A task's vtime grows by the time that it runs, divided by its share. Its CPU's level grows by the
  * same time, divided by the load, which is the sum of the shares of all that are runnable there. So
- * the level is the vtime that each of them would have if the CPU could be divided exactly.
+ * the level is the vtime that each of them would have if the CPU could be divided exactly, and the
+ * distance from it is the task's lag: credit behind the level, and debt ahead of it.
  *
- *           credit                  debt
- *   |-------------------|-----------------------------|---> vtime
- *        eligible     level       not eligible
+ * Invariant: credit is borrowed, and never made.
  *
- * The distance from the level is the task's lag. A move between CPUs carries it along.
+ * A sleeper's vtime stands still, so it wakes with credit, and is urgent while it spends that. But
+ * nobody was charged when that credit was earned, and any number of sleepers can each bring their
+ * own. So what urgent tasks take from the others comes out of the CPU's one pool, and the level
+ * stands still meanwhile. When the pool is empty nobody is urgent, and the level moves for all that
+ * is run, which gives each waiter its exact share.
+ *
+ * The pool is the account of all the CPU's sleepers together. If they weigh S when they run and the
+ * others weigh L, the others have the CPU for a time t while the level gains t / L, and that earns
+ * the pool t * S / L. The others thus get L / (L + S) of the CPU at least, as they would if the
+ * sleepers that are runnable at once never slept. And they wait no longer than the pool lasts.
  */
 #pragma once
 
@@ -20,32 +29,41 @@
 #define VTIME_START (0 - MAX_DEBT_NS)
 /* Further than any lag reaches, which is MAX_DEBT_NS at the least share. */
 #define URGENT_VT (1ULL << 52)
-/* Among shorter bursts than this, the order is not worth a preemption. */
-#define MIN_SLICE_NS (50 * USEC)
-/* How far a change of share may stretch a lag, in time. A neighbour may have to sit that out. */
-#define MAX_STRETCH_NS (10 * MSEC)
+/* A frame at 60 Hz. With the reserve and a slice, it is under the 30 ms that a task may wait. */
+#define POOL_NS (20 * MSEC)
+/* What only a light task that an interrupt wakes may borrow beyond that; see is_event(). */
+#define RESERVE_NS (5 * MSEC)
+/* Bursts, or shares, that differ by less than this factor count as equal. */
+#define EQUAL_FACTOR 4
 
 /* One CPU's side of the accounts. */
 struct runq {
 	u64 level;
 	u64 load;
+	u64 urgent_load;   /* the part of the load that is urgent */
+	u64 lent_ns;	   /* out of the pool */
+	u64 sleepers_load; /* S above: the urgent load, averaged over the time that was lent */
+	u64 served_vt;	   /* to urgent tasks, since another last ran */
 };
 
 enum run_class {
-	CLASS_NORMAL,
-	CLASS_URGENT,  /* woken by an event, with the credit for its slice */
-	CLASS_BOOSTED, /* given a slice that it has not earned; see boost.h */
+	CLASS_FAIR,
+	CLASS_REFUSED, /* it had credit, but the pool was empty */
+	CLASS_BOOSTED, /* it has a slice that it has not earned; see boost.h */
+	CLASS_URGENT,
+	CLASS_EVENT, /* urgent, and may borrow the reserve too */
 };
 
 struct account {
 	u64 vtime;
 	u64 share;
-	u64 burst_ns;	   /* run since it woke */
-	u64 last_burst_ns; /* and between the two sleeps before */
+	u64 key;      /* its place in the queue, if it is boosted or urgent */
+	u64 burst_ns; /* run since it woke */
+	u64 usual_ns; /* the average of its bursts, or 0 before the first */
 	u64 slice_ns;
 	u64 left_ns;  /* of that slice */
 	u64 owed_ns;  /* for having been on a slow CPU; see balance.h */
-	u64 boost_at; /* the level at which its boost is due */
+	u32 grain_ns; /* the shortest turn that can be ended on time, if that is over a quantum */
 	enum run_class class;
 };
 
@@ -72,183 +90,261 @@ static inline u64 credit_ns(const struct account *a, u64 level)
 	return to_ns(time_delta(level, a->vtime), a->share);
 }
 
-static inline bool has_credit_for(const struct account *a, u64 level, u64 ns)
+static inline void cap_debt(struct account *a, u64 level)
 {
-	return !time_after(a->vtime + to_vt(ns, a->share), level);
+	if (time_after(a->vtime, level))
+		a->vtime = time_earlier(a->vtime, level + to_vt(MAX_DEBT_NS, a->share));
 }
 
-/* Would it still be eligible at the end of its slice? */
-static inline bool is_covered(const struct account *a, u64 level)
+static inline bool is_urgent(const struct account *a)
 {
-	return has_credit_for(a, level, a->left_ns);
-}
-
-/*
- * The level from which it may run. A slice that has begun may be finished, so that an interruption
- * costs a task nothing more.
- */
-static inline u64 due_at(const struct account *a, u64 level)
-{
-	if (a->class == CLASS_BOOSTED)
-		return time_earlier(a->vtime, a->boost_at);
-	return a->class || a->left_ns < a->slice_ns ? time_earlier(a->vtime, level) : a->vtime;
-}
-
-static inline bool is_due(const struct account *a, u64 level)
-{
-	return !time_after(due_at(a, level), level);
-}
-
-/*
- * The key of the queues: the vtime at the end of its slice. Urgent tasks come before all others, in
- * order of the part of their share that they still ask for. One that overruns asks for as much
- * again.
- */
-static inline u64 deadline_of(const struct account *a, u64 level)
-{
-	if (a->class == CLASS_BOOSTED)
-		return a->boost_at;
-	if (a->class == CLASS_URGENT)
-		return level - URGENT_VT +
-		       to_vt(a->burst_ns > a->slice_ns ? a->burst_ns : a->left_ns, a->share);
-	return a->vtime + to_vt(a->left_ns, a->share);
-}
-
-/*
- * Charge a task for @ran_ns, and move its CPU's level. While it is owed any and has rivals, half of
- * the time is free, so that they never have to wait for all of that at once.
- *
- * The level stands still while a task spends more credit than taking turns gives it. Others were
- * charged nothing when that credit was earned, and are owed nothing for it now.
- * If they were, their own credit would grow without end, and in time outrank every sleeper's.
- */
-static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
-{
-	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
-	u64 paid_ns = at_most(ran_ns - free_ns, NEVER_NS);
-	u64 usual_vt = to_vt(at_least(a->slice_ns / 2, QUANTUM_NS), a->share);
-	u64 spare_vt = time_delta(q->level - usual_vt, a->vtime),
-	    paid_vt = to_vt(paid_ns, a->share);
-
-	if (paid_vt > spare_vt)
-		q->level += to_vt(paid_ns - spare_vt * a->share / NICE_0_SHARE, q->load);
-	a->vtime += paid_vt;
-	if (time_after(a->vtime, q->level))
-		a->vtime = time_earlier(a->vtime, q->level + to_vt(MAX_DEBT_NS, a->share));
-	a->owed_ns -= free_ns;
-	a->burst_ns += ran_ns;
-	a->left_ns -= at_most(ran_ns, a->left_ns);
-	if (a->class == CLASS_URGENT && a->burst_ns > SLICE_NS)
-		a->class = CLASS_NORMAL;
-}
-
-/* For time that the level did not see: it ran in another class, or another task ran for it. */
-static inline void account_pay(struct account *a, u64 level, u64 ran_ns)
-{
-	a->vtime = time_earlier(a->vtime + to_vt(ran_ns, a->share),
-				level + to_vt(MAX_DEBT_NS, a->share));
-}
-
-/* The one rule for a change of CPU: the lag goes with the task. */
-static inline void account_move(struct account *a, u64 from_level, u64 to_level)
-{
-	a->vtime += to_level - from_level;
-	a->boost_at += to_level - from_level;
-}
-
-/*
- * A sleeper becomes runnable on @q. It keeps the credit that its part of that CPU comes to in
- * CREDIT_NS, so a thousand sleepers can bring no more than a few.
- *
- * If its CPU has idled since it left, nobody wanted that time. Its debt is then cleared, and it
- * earns for the @idle_ns of its sleep, in which the level stood still.
- */
-static inline void account_return(struct account *a, const struct runq *q, u64 idle_ns)
-{
-	if (idle_ns)
-		a->vtime = time_earlier(a->vtime, q->level) -
-			   to_vt(at_most(idle_ns, CREDIT_NS), a->share);
-	a->vtime = time_later(a->vtime, q->level - to_vt(CREDIT_NS, at_least(q->load, a->share)));
-}
-
-/*
- * A new share leaves the vtime alone, so that one which flickers gains and loses nothing. But the
- * same vtime is more time at a greater share, and a lag may grow that way only so far. A debt
- * beyond that is kept as time, whichever way the share goes.
- */
-static inline void account_reweigh(struct account *a, u64 level, u64 share)
-{
-	u64 lag_ns = at_most(debt_ns(a, level) + credit_ns(a, level), MAX_DEBT_NS);
-	u64 most_vt = to_vt(at_least(lag_ns, MAX_STRETCH_NS), share);
-
-	if (share > a->share)
-		a->vtime = time_later(time_earlier(a->vtime, level + most_vt), level - most_vt);
-	else if (debt_ns(a, level) > MAX_STRETCH_NS)
-		a->vtime = level + most_vt;
-	a->share = share;
-	if (a->class == CLASS_URGENT && !has_credit_for(a, level, at_least(a->left_ns, QUANTUM_NS)))
-		a->class = CLASS_NORMAL;
-}
-
-/* @heir takes over the lag that @a has, as time and not as vtime, since their shares may differ. */
-static inline void account_inherit(struct account *heir, u64 heir_level, const struct account *a,
-				   u64 level)
-{
-	heir->vtime = heir_level + to_vt(debt_ns(a, level), heir->share) -
-		      to_vt(credit_ns(a, level), heir->share);
-}
-
-/*
- * The one slice: what the task is expected to use, within the bounds. That is the longer of its
- * last two bursts, since many tasks alternate between taking a request and working on it. A task
- * that stays busy thus asks for twice as much each time. The eighth on top lets it finish.
- */
-static inline void account_renew(struct account *a, u64 shortest_ns, u64 longest_ns)
-{
-	u64 expected_ns = at_least(a->burst_ns, a->last_burst_ns);
-
-	a->slice_ns = at_most(at_least(expected_ns + expected_ns / 8, shortest_ns), longest_ns);
-	a->left_ns = a->slice_ns;
-	if (a->class == CLASS_BOOSTED)
-		a->class = CLASS_NORMAL;
-}
-
-/*
- * It has woken, and has a new slice. Urgency follows an @event for as long as there is credit. No
- * slice is ended before a quantum, so a shorter one is only for a task that could pay for that.
- */
-static inline void account_wake(struct account *a, u64 level, bool event)
-{
-	bool covered = has_credit_for(a, level, at_least(a->slice_ns, QUANTUM_NS));
-
-	if (!covered)
-		a->slice_ns = a->left_ns = at_least(a->slice_ns, QUANTUM_NS);
-	a->class = event && covered ? CLASS_URGENT : CLASS_NORMAL;
-	a->last_burst_ns = a->burst_ns;
-	a->burst_ns = 0;
-}
-
-/* The rest of the slice is given up. The lag stays. */
-static inline void account_end_slice(struct account *a)
-{
-	a->left_ns = 0;
-	a->class = CLASS_NORMAL;
-}
-
-/* A timer goes by the clock and a slice by run time, so a sliver that is left does not count. */
-static inline bool is_slice_over(const struct account *a)
-{
-	return a->left_ns <= a->slice_ns / 16;
-}
-
-/* How much longer it is likely to run: the rest of its last burst, or else as long again. */
-static inline u64 remaining_ns(const struct account *a)
-{
-	return a->last_burst_ns > a->burst_ns ? a->last_burst_ns - a->burst_ns : a->burst_ns;
+	return a->class >= CLASS_URGENT;
 }
 
 /* Has it run for so long since it woke that it is not about to sleep? */
 static inline bool is_hog(const struct account *a)
 {
 	return a->burst_ns > SLICE_NS;
+}
+
+static inline u64 usual_ns(const struct account *a)
+{
+	return a->usual_ns ? a->usual_ns : a->slice_ns;
+}
+
+/* What it is likely to want of its slice: its usual burst or, past that, as much again. */
+static inline u64 request_ns(const struct account *a)
+{
+	return at_most(at_least(usual_ns(a), a->burst_ns), at_most(a->left_ns, a->slice_ns));
+}
+
+/*
+ * How long a turn it gets if it is not urgent. Its deadline pays for all of that, or a crowd of
+ * tasks that each ask for little could keep the others waiting. Most bursts fit in twice the
+ * request.
+ */
+static inline u64 grant_ns(const struct account *a)
+{
+	return at_most(at_least(2 * request_ns(a), at_least(a->grain_ns, QUANTUM_NS)), a->left_ns);
+}
+
+/* May it run? A slice that has begun may be finished, so an interruption costs it nothing more. */
+static inline bool is_due(const struct account *a, u64 level)
+{
+	return !time_after(a->vtime, level) || a->class >= CLASS_BOOSTED ||
+	       a->left_ns < a->slice_ns;
+}
+
+/* The vtime that it will have at the end of that turn. */
+static inline u64 deadline_of(const struct account *a)
+{
+	return a->vtime + to_vt(grant_ns(a), a->share);
+}
+
+/* Urgent tasks come first, then boosted ones, and then the rest by their deadlines. */
+static inline u64 key_of(const struct account *a)
+{
+	return a->class >= CLASS_BOOSTED ? a->key : deadline_of(a);
+}
+
+/* What a task of an urgent @class can still borrow. */
+static inline u64 pool_left_ns(const struct runq *q, enum run_class class)
+{
+	return time_delta(POOL_NS + (class == CLASS_EVENT ? RESERVE_NS : 0), q->lent_ns);
+}
+
+/* It has credit that the pool cannot honour, and loses that. */
+static inline void account_refuse(struct account *a, u64 level)
+{
+	a->class = CLASS_REFUSED;
+	a->vtime = time_later(a->vtime, level);
+}
+
+static inline bool must_refuse(const struct account *a, const struct runq *q)
+{
+	return is_urgent(a) && !pool_left_ns(q, a->class);
+}
+
+/*
+ * Invariant: among tasks with credit, the first to come is served first.
+ *
+ * An urgent task's key is when it would finish if it began now, on a clock that runs while urgent
+ * tasks do. So a later one passes it only if it is so much shorter that it would still finish
+ * first.
+ */
+static inline void account_line_up(struct account *a, const struct runq *q)
+{
+	a->key = q->level - URGENT_VT + q->served_vt + to_vt(request_ns(a), a->share);
+}
+
+/*
+ * The pool's side of a charge. A sleeper that was refused is using the sleepers' share, so its time
+ * earns them nothing but the reserve.
+ */
+static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
+{
+	u64 span_ns = at_most(ran_ns, SLICE_NS), load = at_least(q->urgent_load, a->share);
+	u64 owed_ns = time_delta(q->lent_ns, a->class == CLASS_REFUSED ? POOL_NS : 0);
+
+	if (borrows || a->class == CLASS_REFUSED)
+		q->sleepers_load =
+			(q->sleepers_load * SLICE_NS + load * span_ns) / (SLICE_NS + span_ns);
+	if (borrows)
+		q->lent_ns = at_most(q->lent_ns + ran_ns, POOL_NS + RESERVE_NS);
+	else if (owed_ns)
+		q->lent_ns -= at_most(to_ns(to_vt(ran_ns, q->load), q->sleepers_load), owed_ns);
+}
+
+/* Nobody wanted the time for which the CPU has idled, so that repays the pool. */
+static inline void pool_rest(struct runq *q, u64 idle_ns)
+{
+	q->lent_ns -= at_most(idle_ns, q->lent_ns);
+}
+
+/*
+ * Charge a task for @ran_ns, and move its CPU's level. While it is owed any and has rivals, half of
+ * the time is free, so that they never have to wait for all of that at once.
+ */
+static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
+{
+	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
+	u64 paid_vt = to_vt(ran_ns - free_ns, a->share);
+	bool borrows = is_urgent(a) && q->load > q->urgent_load;
+
+	/*
+	 * Tasks that leave in debt put the level ahead of those that stay. It waits for one that is
+	 * more than a slice behind, or newcomers would start further and further back.
+	 */
+	if (!borrows && (is_urgent(a) || !time_before(a->vtime + paid_vt, q->level) ||
+			 credit_ns(a, q->level) <= ran_ns + at_least(a->slice_ns, SLICE_NS)))
+		q->level += q->load == a->share ? paid_vt : to_vt(ran_ns - free_ns, q->load);
+	pool_charge(q, a, ran_ns, borrows);
+	q->served_vt = borrows ? at_most(q->served_vt + paid_vt, URGENT_VT / 4) : 0;
+	a->vtime += paid_vt;
+	a->owed_ns -= free_ns;
+	a->burst_ns += ran_ns;
+	a->left_ns -= at_most(ran_ns, a->left_ns);
+	cap_debt(a, q->level);
+	if (!is_urgent(a))
+		return;
+	if (a->burst_ns > QUANTUM_NS)
+		a->class = CLASS_URGENT;
+	if (must_refuse(a, q)) {
+		account_refuse(a, q->level);
+	} else if (!time_before(a->vtime, q->level) ||
+		   (is_hog(a) && a->burst_ns > EQUAL_FACTOR * usual_ns(a))) {
+		/* A task that runs alone spends no credit, and must not stay urgent for ever. */
+		a->class = CLASS_FAIR;
+		a->vtime = time_later(a->vtime, q->level);
+	}
+}
+
+/* For time that the level did not see: it ran in another class, or another task ran for it. */
+static inline void account_pay(struct account *a, u64 level, u64 ran_ns)
+{
+	a->vtime += to_vt(ran_ns, a->share);
+	cap_debt(a, level);
+}
+
+/* The one rule for a change of CPU: the lag goes with the task. */
+static inline void account_move(struct account *a, u64 from_level, u64 to_level)
+{
+	a->vtime += to_level - from_level;
+	a->key += to_level - from_level;
+}
+
+/*
+ * A sleeper becomes runnable on @q. It keeps the credit that its part of that CPU comes to in
+ * CREDIT_NS, or a quantum.
+ *
+ * If its CPU has idled since it left, nobody wanted that time. Its debt is then cleared, and it
+ * earns for the @idle_ns of its sleep, in which the level stood still.
+ */
+static inline void account_return(struct account *a, const struct runq *q, u64 idle_ns)
+{
+	u64 most_vt = at_least(to_vt(CREDIT_NS, at_least(q->load, a->share)),
+			       to_vt(QUANTUM_NS, a->share));
+
+	if (idle_ns)
+		a->vtime = time_earlier(a->vtime, q->level) -
+			   to_vt(at_most(idle_ns, CREDIT_NS), a->share);
+	a->vtime = time_later(a->vtime, q->level - most_vt);
+	cap_debt(a, q->level);
+}
+
+/* The vtime at which a task with @share has the lag of @a, as time, against @to_level. */
+static inline u64 same_lag(const struct account *a, u64 level, u64 share, u64 to_level)
+{
+	return to_level + to_vt(at_most(debt_ns(a, level), MAX_DEBT_NS), share) -
+	       to_vt(at_most(credit_ns(a, level), MAX_DEBT_NS), share);
+}
+
+/* The lag stays as time. Were it to stay as vtime, a greater share would make credit. */
+static inline void account_reweigh(struct account *a, u64 level, u64 share)
+{
+	a->vtime = same_lag(a, level, share, level);
+	a->share = share;
+}
+
+/* @heir has no more credit than @a has left. That goes by time, since their shares may differ. */
+static inline void account_inherit(struct account *heir, u64 heir_level, const struct account *a,
+				   u64 level)
+{
+	heir->vtime = time_later(heir->vtime, same_lag(a, level, heir->share, heir_level));
+	heir->owed_ns = a->owed_ns;
+}
+
+/* A new slice. An urgent task lines up again. */
+static inline void account_renew(struct account *a, const struct runq *q, u64 slice_ns)
+{
+	a->slice_ns = slice_ns;
+	a->left_ns = at_least(slice_ns, at_least(a->grain_ns, QUANTUM_NS));
+	if (is_urgent(a))
+		account_line_up(a, q);
+	else
+		a->class = CLASS_FAIR;
+}
+
+/* It goes to sleep. One long burst must not be remembered for ever. */
+static inline void account_sleep(struct account *a)
+{
+	u64 burst_ns = at_least(at_most(a->burst_ns, EQUAL_FACTOR * SLICE_NS), 1);
+
+	a->usual_ns = a->usual_ns ? (7 * a->usual_ns + burst_ns) / 8 : burst_ns;
+}
+
+/*
+ * Threads that hand work to each other can keep a pool empty for good, and a timer must not wait
+ * for that. So a task that an interrupt wakes may borrow from the reserve for a quantum, if that is
+ * all it wants, and it uses under half of its part of the CPU.
+ */
+static inline bool is_event(const struct account *a, const struct runq *q, u64 slept_ns)
+{
+	return usual_ns(a) <= QUANTUM_NS &&
+	       2 * to_vt(usual_ns(a), a->share) <= to_vt(slept_ns, at_least(q->load, a->share));
+}
+
+/*
+ * It has returned to @q. @event_ns is how long it slept if an interrupt woke it, and otherwise 0.
+ * Credit is spent only through the pool, so what is too little for a turn is lost.
+ */
+static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns, u64 event_ns)
+{
+	a->class = CLASS_FAIR;
+	a->burst_ns = 0;
+	account_renew(a, q, slice_ns);
+	if (time_after(a->vtime + to_vt(at_most(request_ns(a), QUANTUM_NS), a->share), q->level)) {
+		a->vtime = time_later(a->vtime, q->level);
+		return;
+	}
+	a->class = event_ns && is_event(a, q, event_ns) ? CLASS_EVENT : CLASS_URGENT;
+	account_line_up(a, q);
+	if (must_refuse(a, q))
+		account_refuse(a, q->level);
+}
+
+/* A timer goes by the clock and a slice by run time, so a sliver that is left does not count. */
+static inline bool is_slice_over(const struct account *a)
+{
+	return a->left_ns <= QUANTUM_NS / 4;
 }

@@ -84,37 +84,35 @@ static inline u64 move_cost_ns(u64 cold_ns, u64 burst_ns, bool to_tickless)
 }
 
 /*
- * How much longer will a task wait that has done so behind @h and others from @since? That time is
- * lost whether it moves or not, and counts only as a sign that it will be passed over again.
+ * How much longer will a task wait that has done so behind @turn and others from @since? That time
+ * is lost whether it moves or not. But no move costs more than a quantum, so no guess is trusted
+ * for longer than that.
  */
-static inline u64 wait_to_come_ns(const struct hold *h, u64 since, u64 now)
+static inline u64 wait_to_come_ns(const struct turn *turn, u64 since, u64 now)
 {
-	return hold_wait_ns(h, now) + time_delta(now, since) / 4;
+	return time_before(now, since + QUANTUM_NS) ? turn_wait_ns(turn, now) : NEVER_NS;
 }
 
 /* A task in a peer's queue. */
 struct waiter {
 	u64 share;
-	u64 wait_ns;	 /* what is likely to come */
-	u64 move_ns;	 /* what a move would cost it */
 	u64 rival_share; /* of the task that has the CPU that asks, or has just left it */
-	bool covered;	 /* it is light and has credit, and the CPU that asks has only hogs */
+	bool pressing; /* it would preempt there, or a higher class has kept it waiting for a slice
+			*/
 };
 
-/* Should a CPU take @w from @peer? It is the only question, for an idle CPU and for a busy one. */
+/* Should a CPU take @w from @peer, if its wait is worth a move? An idle CPU and a busy one ask. */
 static __always_inline bool should_pull(const struct standing *own, const struct standing *peer,
 					const struct waiter *w)
 {
 	u64 gap_vt = time_delta(own->progress, peer->progress);
 
-	if (w->wait_ns < w->move_ns)
-		return false;
-	if (!own->load)
+	if (!own->load || w->pressing)
 		return true;
 	/* A far lighter task would take a slice and close no gap, or come in place of a heavier. */
 	if (EQUAL_FACTOR * EQUAL_FACTOR * w->share < w->rival_share)
 		return false;
-	if (w->covered || own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
+	if (own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
 		return true;
 	/* A task that would tip the loads far the other way waits for the bound. */
 	return to_ns(gap_vt, peer->load) >= BALANCE_NS &&
@@ -143,12 +141,12 @@ static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
 }
 
 /*
- * With no CPU idle, should a wakee follow its waker on the same CPU? @linger_ns is how long the
- * waker ran on after its one wake-up last time. Partners come together unless that crowds them.
+ * With no CPU idle, should a wakee follow its waker on the same CPU? A waker whose whole burst is
+ * short is about to sleep. Partners come together unless that crowds them.
  */
-static inline bool should_join_waker(u64 linger_ns, u32 nr_here, u32 nr_prev)
+static inline bool should_join_waker(const struct turn *waker, u32 nr_here, u32 nr_prev)
 {
-	return linger_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
+	return waker->usual_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
 }
 
 /* Has an LLC room for one more thread of a process that lives there? */

@@ -24,6 +24,8 @@
 
 /* How many queued tasks one callback may move from one place in the queues to another. */
 #define REQUEUE_LIMIT 64
+/* How many tasks a walk of a queue passes that cannot move or run. */
+#define WALK_LIMIT 512
 
 /* Longer than any wait. It also keeps products of a time and a share within 64 bits. */
 #define NEVER_NS (1ULL << 36)

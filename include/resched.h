@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * When a task that wants a CPU takes it from the current task, and how hard.
+ * When a CPU picks again.
  *
- * A CPU runs the due task with the least deadline. A waiter with an earlier deadline than the
- * current task's becomes that task at a known moment, so the answer is a delay. takeover_ns() is
- * the only function that gives it: to the search for a victim, to enqueue() and to the timer.
+ * Invariant: one moment. A pick begins a turn, and sets the moment at which that ends. Until the
+ * next pick the moment only ever comes nearer, and it is never further than a default slice. So
+ * whatever happens to the current task, no waiter has to wait longer than that for a pick.
+ *
+ * A task that wants the CPU either takes it at once or waits for that pick. preempts() is the only
+ * function that says which, to the search for a victim and to enqueue().
  */
 #pragma once
 
 #include "account.h"
-
-/* A task with up to this many times another's share is its equal. */
-#define EQUAL_FACTOR 4
 
 /* What a task's policy says about preemption. */
 enum rank {
@@ -20,48 +20,20 @@ enum rank {
 	RANK_NORMAL,
 };
 
-/* What woke a task, if anything did. */
-enum cause {
-	CAUSE_NONE,
-	CAUSE_TASK,
-	CAUSE_URGENT_TASK, /* which has woken no other yet */
-	CAUSE_INTERRUPT,   /* or a task of a higher class */
-};
-
-/* The current task of a CPU, as those that want the CPU see it. */
-struct hold {
-	u64 deadline;
+/* The turn of a CPU's current task, as those that want the CPU see it. */
+struct turn {
+	u64 started_at; /* when the task came onto the CPU */
+	u64 ends_at;
 	u64 share;
-	u64 started_at;
-	u64 ends_at;  /* its slice */
-	u64 sleep_at; /* when it is likely to sleep */
+	u64 woke_at; /* or when it would have, had it run ever since */
+	u64 usual_ns;
 	u8 rank;
-	bool entitled;	/* it is boosted, or has the credit for its slice */
-	bool protected; /* it has just woken, or it wakes one task after another */
-};
-
-/* A task that wants a CPU. Its virtual times are relative to the level, so it can ask any CPU. */
-struct bid {
-	u64 debt_vt;
-	s64 deadline_vt;
-	u64 share;
-	u8 rank;
-	bool may_wait; /* a task woke it */
 	bool urgent;
+	bool guarded; /* it has credit, even if that was refused, or is about to sleep */
+	bool serving; /* it wakes one task after another */
+	bool shared;  /* with partners, who follow each other with no pick */
+	bool limited; /* it is under a quota, so the turn ends even if nobody waits */
 };
-
-/* Work that has asked not to preempt is never urgent. */
-static inline bool is_event(enum cause cause, enum rank rank)
-{
-	return cause >= CAUSE_URGENT_TASK && rank == RANK_NORMAL;
-}
-
-/* Is it under its share, and waiting to finish a burst that is worth stopping idle work for? */
-static inline bool wants_whole_core(const struct account *a, u64 level, enum rank rank)
-{
-	return rank == RANK_NORMAL && a->slice_ns > QUANTUM_NS && a->burst_ns < CREDIT_NS &&
-	       !time_after(a->vtime, level) && a->last_burst_ns;
-}
 
 /* A boost is for somebody else's sake, so the task's own policy has no say in it. */
 static inline enum rank rank_with(const struct account *a, enum rank rank)
@@ -69,32 +41,73 @@ static inline enum rank rank_with(const struct account *a, enum rank rank)
 	return a->class == CLASS_BOOSTED ? RANK_NORMAL : rank;
 }
 
-static __always_inline void hold_begin(struct hold *h, const struct account *a, u64 level,
-				       enum rank rank, u64 now)
+/* How long it may run before its slice, its credit or the pool is used up. */
+static inline u64 runway_ns(const struct account *a, const struct runq *q)
 {
-	h->deadline = deadline_of(a, level);
-	/* Among urgent tasks, only a far shorter one is worth a preemption. */
-	if (a->class == CLASS_URGENT)
-		h->deadline -= to_vt(a->left_ns / 2, a->share);
-	h->share = a->share;
-	h->started_at = now;
-	h->ends_at = now + at_least(a->left_ns, QUANTUM_NS);
-	h->sleep_at = now + remaining_ns(a);
-	h->entitled = a->class || has_credit_for(a, level, a->slice_ns);
-	h->rank = rank_with(a, rank);
-	h->protected = a->burst_ns + a->left_ns <= a->slice_ns;
+	u64 loan_ns = pool_left_ns(q, a->class);
+
+	if (!is_urgent(a))
+		return grant_ns(a);
+	return at_most(a->left_ns, at_least(at_most(credit_ns(a, q->level), loan_ns), QUANTUM_NS));
 }
 
-static inline struct bid bid_of(const struct account *a, u64 level, enum rank rank,
-				enum cause cause)
+static inline void turn_cut(struct turn *turn, u64 at)
 {
-	return (struct bid){
-		.debt_vt = time_delta(due_at(a, level), level),
-		.deadline_vt = deadline_of(a, level) - level,
+	turn->ends_at = time_earlier(turn->ends_at, at);
+}
+
+/* The task with @a has the turn, from @now or from before. */
+static __always_inline void turn_describe(struct turn *turn, const struct account *a,
+					  enum rank rank, u64 now)
+{
+	turn->share = a->share;
+	turn->woke_at = now - a->burst_ns;
+	turn->usual_ns = a->class == CLASS_BOOSTED ? a->slice_ns : usual_ns(a);
+	turn->rank = rank_with(a, rank);
+	turn->urgent = is_urgent(a);
+	turn->guarded = is_urgent(a) || a->class == CLASS_REFUSED ||
+			at_least(turn->usual_ns, a->burst_ns) < QUANTUM_NS;
+}
+
+/* How long is the current task likely to run on? The longer it overruns, the longer it will. */
+static inline u64 turn_wait_ns(const struct turn *turn, u64 now)
+{
+	u64 sleep_at = turn->woke_at + turn->usual_ns;
+
+	return time_delta(sleep_at, now) + time_delta(now, sleep_at);
+}
+
+/*
+ * Is the end of the turn worth a timer? Starting one would add a third to the time that a light
+ * task takes to get the CPU, and it is likely to sleep first. Only in a crowd do its overruns add
+ * up.
+ */
+static inline bool needs_timer(const struct turn *turn, u32 nr_runnable, u64 now)
+{
+	return turn->usual_ns >= QUANTUM_NS || time_after(now, turn->woke_at + QUANTUM_NS) ||
+	       turn->limited || turn->shared || nr_runnable > SEARCH_LIMIT;
+}
+
+/* A task that wants a CPU. It holds no virtual time, so that it can be put to any CPU. */
+struct claimant {
+	u64 share;
+	u64 request_ns;
+	u8 rank;
+	u8 class;
+	bool by_task; /* it was woken by one */
+	bool in_debt; /* by more than a slice */
+};
+
+static __always_inline struct claimant claimant_of(const struct account *a, u64 level,
+						   enum rank rank, bool by_task)
+{
+	return (struct claimant){
+		.by_task = by_task,
 		.share = a->share,
+		.request_ns = request_ns(a),
 		.rank = rank_with(a, rank),
-		.may_wait = cause != CAUSE_NONE && cause != CAUSE_INTERRUPT,
-		.urgent = a->class,
+		.class = a->class,
+		.in_debt = time_after(a->vtime, level) && debt_ns(a, level) > SLICE_NS,
 	};
 }
 
@@ -104,70 +117,56 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 	return EQUAL_FACTOR * load < share;
 }
 
-/* How long until the level has moved on by @debt_vt? A little more, so that it surely has. */
-static inline u64 repayment_ns(u64 debt_vt, u64 load)
+/*
+ * Does @who take the CPU at once? Threads of one pool have like bursts, so they never stop each
+ * other in the middle of a request or while they hold a lock, and audio still stops any of them.
+ * Nor do the clients of a server stop it after each answer, which would ruin its batches.
+ */
+static __always_inline bool preempts(const struct claimant *who, const struct turn *turn,
+				     const struct runq *q, u64 now)
 {
-	return debt_vt ? to_ns(debt_vt + debt_vt / 32, load) + USEC : 0;
+	bool urgent = who->class >= CLASS_URGENT && pool_left_ns(q, who->class);
+
+	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
+		return who->rank > turn->rank;
+	if (turn->serving && who->by_task && !is_nearly_idle(turn->share, who->share))
+		return false;
+	if (!turn->guarded)
+		return urgent || (!who->in_debt && is_nearly_idle(turn->share, who->share));
+	return urgent &&
+	       EQUAL_FACTOR * to_vt(who->request_ns, who->share) <
+		       to_vt(at_least(turn->usual_ns, time_delta(now, turn->woke_at)), turn->share);
 }
 
-/*
- * How long until @b takes the CPU that @h has, or NEVER_NS if it has to wait for the end of the
- * slice.
- *
- * Preempting on every wake-up ruins throughput, since tasks that exchange messages then switch
- * after each one, and threads stop each other while they hold locks. Hence the one protection,
- * which holds against an urgent wakee only for a task that is under its share too.
- */
-static __always_inline u64 takeover_ns(const struct bid *b, const struct hold *h,
-				       const struct runq *q, u64 now)
+/* Should a task that has a choice of CPUs go to this one? It leaves urgent equals alone. */
+static __always_inline bool is_victim_of(const struct claimant *who, const struct turn *turn,
+					 const struct runq *q, u64 now)
 {
-	u64 delay_ns;
-
-	if (h->rank == RANK_IDLE && b->rank > RANK_IDLE)
-		return 0;
-	if (b->rank < h->rank)
-		return NEVER_NS;
-	/* The same credit reaches much further back at a small share, and is no reason to wait. */
-	if (!b->debt_vt && is_nearly_idle(h->share, b->share))
-		return 0;
-	if (!time_before(q->level + b->deadline_vt, h->deadline) ||
-	    (b->may_wait && h->protected && (!b->urgent || h->entitled) &&
-	     time_before(now, h->ends_at)))
-		return NEVER_NS;
-	delay_ns = repayment_ns(b->debt_vt, q->load);
-	/* A task that is only just over its share would take and lose the CPU without pause. */
-	return delay_ns ? at_least(delay_ns, time_delta(h->started_at + QUANTUM_NS, now)) : 0;
-}
-
-/*
- * Should a task that has a choice of CPUs go to the one that @h has, where @nr_light tasks that are
- * no hogs wait? It leaves equals alone that are under their share too. A debt is no bar to a CPU
- * that is nearly idle, which soon repays it.
- */
-static __always_inline bool is_victim_of(const struct bid *b, const struct hold *h,
-					 const struct runq *q, u32 nr_light, u64 now)
-{
-	if (is_nearly_idle(q->load, b->share) && b->rank >= h->rank)
+	if (is_nearly_idle(q->load, who->share) && who->rank >= turn->rank)
 		return true;
-	return !nr_light && (!h->entitled || h->rank == RANK_IDLE) && !takeover_ns(b, h, q, now);
-}
-
-/* How long is the CPU likely to stay with @h? The longer it overruns, the longer it will. */
-static inline u64 hold_wait_ns(const struct hold *h, u64 now)
-{
-	return time_delta(h->sleep_at, now) + time_delta(now, h->sleep_at);
+	return (!q->urgent_load || turn->rank == RANK_IDLE) && preempts(who, turn, q, now);
 }
 
 /*
- * Is a timer needed to pick again at @resched_at? The next tick is soon enough for a later moment.
- * A task that asks for less than a quantum is likely to sleep first, and starting a timer would add
- * a third to the time that it takes to get the CPU. Only in a crowd do such overruns add up.
+ * May a wakee follow its partner, which has @turn, with no pick between them? One that wakes it
+ * soon after starting is likely to sleep next, unless its bursts are long. Partners share a
+ * quantum, which saves the queue on most of their switches. The turn then ends within another, by
+ * timer, in case the waker stays.
  */
-static inline bool needs_timer(const struct hold *h, u32 nr_runnable, u64 resched_at, u64 tick_ns,
-			       u64 now)
+static inline bool turn_share(struct turn *turn, enum rank rank, u64 now)
 {
-	return (time_after(h->ends_at, h->started_at + QUANTUM_NS) || nr_runnable > SEARCH_LIMIT) &&
-	       time_before(resched_at, now + tick_ns);
+	if (time_after(now, turn->started_at + QUANTUM_NS) || rank < turn->rank ||
+	    turn->usual_ns > SLICE_NS || time_after(now + QUANTUM_NS, turn->ends_at))
+		return false;
+	turn->shared = true;
+	turn_cut(turn, now + 2 * QUANTUM_NS);
+	return true;
+}
+
+/* Is it urgent, with a burst to finish that is worth keeping idle work off its sibling for? */
+static inline bool wants_whole_core(const struct account *a, enum rank rank)
+{
+	return rank == RANK_NORMAL && is_urgent(a) && a->usual_ns > QUANTUM_NS;
 }
 
 enum preempt_mode {

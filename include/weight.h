@@ -12,7 +12,8 @@
  * so A gets three quarters whatever the number of its tasks, and a CPU needs only one queue.
  *
  * That is exact if the load counts each member for as much of its weight as it uses. So a sleeper
- * counts for as long as it is earning credit, and no member for more than its tasks can run.
+ * counts for as long as its bursts would have taken at its share, and no member for more than its
+ * tasks can run.
  */
 #pragma once
 
@@ -88,13 +89,4 @@ static inline u64 claim_of(u32 weight, u64 width, u64 load, u64 usage)
 	if (width >= usage)
 		return weight;
 	return at_most(load * (width + width / 4) / usage + 1, weight);
-}
-
-/* For how much of @slept_ns was a sleeper earning back @spent_vt, as the level gained @gained_vt?
- */
-static inline u64 earning_ns(u64 slept_ns, u64 spent_vt, u64 gained_vt)
-{
-	u64 part = at_most(at_most(spent_vt, 1ULL << 53) * UNIT / at_least(gained_vt, 1), UNIT);
-
-	return at_most(at_most(slept_ns, NEVER_NS) * part / UNIT, METER_NS);
 }

@@ -184,6 +184,7 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machi
     maps.timers.set_max_entries(cpus)?;
     maps.lock_watches.set_max_entries(cpus)?;
     maps.tasks.set_max_entries(if has.safe_task_storage { 1 } else { kernel::most_tasks()? })?;
+    maps.exits.set_max_entries(if has.task_work { kernel::most_tasks()? } else { 1 })?;
     maps.llcs.set_max_entries(domains)?;
     maps.llc_shapes.set_max_entries(domains)?;
     maps.search_masks.set_max_entries(domains * SEARCHES_PER_LLC)?;

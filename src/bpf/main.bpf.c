@@ -2,9 +2,11 @@
 /*
  * scx_now: a task that uses less than its share runs now.
  *
- * Each CPU runs the due task with the earliest virtual deadline, as EEVDF does, and keeps one
- * moment at which it has to pick again. But a sleeper keeps credit, so it is due when it wakes, and
- * takes a CPU from a busy task anywhere in its cache. docs/design.md has the whole policy.
+ * Each CPU runs the due task with the earliest virtual deadline, as EEVDF does. But a sleeper keeps
+ * credit, with which it goes first and takes a CPU from a busy task anywhere in its cache. Three
+ * invariants keep that fair: credit is borrowed from a bounded pool, tasks with credit are served
+ * in order of arrival, and each CPU has one moment at which it picks again. docs/design.md has the
+ * whole policy.
  *
  * The method has weaknesses. The cgroup tree is flattened into one share for each task, which lags
  * behind a change by some tens of milliseconds. And a task that another task wakes may wait out the
@@ -49,7 +51,6 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(now_init)
 
 		if (!c || cpu_init(c, i, now))
 			return -ENOENT;
-		c->sched.due_at = c->sched.ticked_at = now;
 		boost_init(c, now);
 		power_init(c, now);
 		trace_init(c, now);

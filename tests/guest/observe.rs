@@ -50,7 +50,7 @@ fn the_histogram_agrees_with_cyclictest() -> Result<()> {
     expect_near("p99", stats.wait_p99_us / samples[samples.len() * 99 / 100], 1.05, 0.12)
 }
 
-fn resident_mb(process: Process) -> Result<f64> {
+pub fn resident_mb(process: Process) -> Result<f64> {
     Ok(process.files()?.status()?.vmrss.context("no resident size")? as f64 / 1024.0)
 }
 

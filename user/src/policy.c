@@ -18,13 +18,14 @@ u64 policy_return(struct account *a, struct runq *q, u64 ran_ns, bool slept, u64
 {
 	q->load += a->share;
 	account_charge(a, q, ran_ns);
-	if (slept)
+	if (slept) {
+		account_sleep(a);
 		account_return(a, q, 0);
-	if (slept || !a->left_ns)
-		account_renew(a, QUANTUM_NS, slice_ns);
-	if (slept)
-		account_wake(a, q->level, false);
-	return deadline_of(a, q->level);
+		a->burst_ns = 0;
+	}
+	if (slept || is_slice_over(a))
+		account_renew(a, q, slice_ns);
+	return deadline_of(a);
 }
 
 bool policy_is_due(const struct account *a, u64 level)

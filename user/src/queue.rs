@@ -7,9 +7,12 @@ use crate::bpf::{DispatchedTask, QueuedTask};
 
 /// `struct runq` in `account.h`.
 #[repr(C)]
+#[derive(Default)]
 struct Runq {
     level: u64,
     load: u64,
+    /// Only urgent tasks use these, and no task is urgent here.
+    pool: [u64; 4],
 }
 
 /// `struct account` there.
@@ -18,12 +21,13 @@ struct Runq {
 struct Account {
     vtime: u64,
     share: u64,
+    key: u64,
     burst_ns: u64,
-    last_burst_ns: u64,
+    usual_ns: u64,
     slice_ns: u64,
     left_ns: u64,
     owed_ns: u64,
-    boost_at: u64,
+    grain_ns: u32,
     class: u32,
 }
 
@@ -82,7 +86,7 @@ pub struct Queue {
 impl Queue {
     pub fn new(slice_ns: u64) -> Self {
         let (records, waiting) = Default::default();
-        let runq = Runq { level: policy_start(), load: 0 };
+        let runq = Runq { level: policy_start(), ..Runq::default() };
         Self { slice_ns, runq, records, tidied_at: 0, waiting }
     }
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * Lock holders. While a task sleeps for a lock, a timer looks for the task that stands in its way,
- * and has that one's CPU boost it. The boost ends when the holder wakes another task, which is when
- * it lets go. The holder pays for it, and so does the waiter, which outlives the boost. So threads
- * that wait for each other gain nothing. Nothing is boosted unless somebody has waited.
+ * and has that one's CPU boost it. The holder pays for it, and so does the waiter, which outlives
+ * the boost. So threads that wait for each other gain nothing. Nothing is boosted unless somebody
+ * has waited.
  */
 #pragma once
 
@@ -146,7 +146,7 @@ static __always_inline void locks_tick(u32 cpu)
 /*
  * @mutex is the pthread mutex that @p waits for, if that is its lock. The owner's field is 0 for an
  * instant at each end of a hold, where the owner may have been stopped. The best guess is then the
- * thread that @p last waited for.
+ * thread that @p last waited for at that address.
  */
 __noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  u32 cpu, u64 mutex)
@@ -155,12 +155,16 @@ __noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *
 	bool watched = false;
 	s32 tid;
 
-	if (mutex && (tid = user_mutex_owner(mutex)))
-		t->boost.owner = thread_called(p, tid);
-	if (!watch || (mutex && !t->boost.owner))
+	if (!watch)
 		return 0;
-	if (mutex)
+	if (mutex) {
+		if ((tid = user_mutex_owner(mutex)) || mutex != t->boost.lock)
+			t->boost.owner = thread_called(p, tid);
+		t->boost.lock = mutex;
+		if (!t->boost.owner)
+			return 0;
 		t->boost.lock_kind = LOCK_USER;
+	}
 	for (int i = 0; i < WATCHED; i++)
 		watched |= watch->waiters[i] == p->pid;
 	if (!watched)
@@ -189,15 +193,6 @@ static __always_inline void locks_wake(struct task_ctx *t, u64 now)
 		account_pay(&t->account, level_of(home),
 			    at_most(t->boost.lent_ns, time_delta(now, t->since + QUANTUM_NS)));
 		t->boost.lent_ns = 0;
-	}
-}
-
-/* The current task of @here has woken another. */
-static __always_inline void locks_waker(struct task_ctx *t, const struct cpu_ctx *here)
-{
-	if (is_boosted(t, BOOST_HOLDER)) {
-		account_end_slice(&t->account);
-		kick(here->id, SCX_KICK_PREEMPT);
 	}
 }
 

@@ -8,119 +8,86 @@
 #include "exit.bpf.h"
 
 /*
- * A waiter's share is that of when it was queued, and its group may have filled or emptied since.
- * Returns whether it has changed so much that its place in the queue is wrong.
+ * A waiter's key is that of when it was queued. Its group may have filled or emptied since, and the
+ * pool may have run out. Returns whether so much has changed that its place in the queue is wrong.
  */
-static __always_inline bool refresh_share(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+static __always_inline bool refresh_key(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	enum run_class class = t->account.class;
+	bool urgent = is_urgent(&t->account);
 	u64 share = t->account.share;
 
 	member_refresh(t, c, now);
-	return t->account.class != class || t->account.share < share - share / 8 ||
-	       t->account.share / 2 > share;
+	if (must_refuse(&t->account, &c->shown.runq)) {
+		account_refuse(&t->account, level_of(c));
+		count_urgency(t, c);
+	}
+	return is_urgent(&t->account) != urgent || t->account.share < share - share / 32 ||
+	       t->account.share > share + share / 4;
 }
 
 /* Give @p its place in the queue of @c anew. It is in that queue, or throttled there. */
 static __always_inline void requeue(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
 				    u64 now)
 {
-	bool throttled = t->state == STATE_THROTTLED;
 	struct bpf_iter_scx_dsq it;
 
-	bpf_iter_scx_dsq_new(&it, throttled ? throttled_queue_of(c) : queue_of(c), 0);
-	if (throttled)
+	bpf_iter_scx_dsq_new(&it, queue_for(t, c), 0);
+	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
-	move_to_queue(&it, p, queue_of(c), deadline_of(&t->account, level_of(c)));
+	move_to_queue(&it, p, queue_of(c), key_of(&t->account));
 	bpf_iter_scx_dsq_destroy(&it);
 }
 
-enum review {
-	REVIEW_SHARE,
-	REVIEW_STARVED,
-	REVIEW_HOLDER,
-};
-
-/* Returns for how long the task with @pid has waited on @c, or 0 if it does not. */
-__noinline u64 review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, enum review review, u64 now)
+/* Look at the task with @pid, if it waits on @c. A @holder is boosted, even if it is throttled. */
+__noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool holder, u64 now)
 {
 	struct task_struct *p = bpf_task_from_pid(pid);
 	struct task_ctx *t;
-	u64 wait_ns = 0;
 
 	if (!p)
 		return 0;
 	if (!(t = task_ctx(p)) || t->cpu != c->id || !p->scx.dsq ||
-	    !(t->state == STATE_WAITING ||
-	      (t->state == STATE_THROTTLED && review == REVIEW_HOLDER)))
+	    p->scx.dsq->id == SCX_DSQ_LOCAL ||
+	    !(t->state == STATE_WAITING || (t->state == STATE_THROTTLED && holder)))
 		goto out;
-	wait_ns = time_delta(now, t->since) | 1;
-	if (review == REVIEW_HOLDER) {
-		boost(t, c, BOOST_HOLDER);
-	} else if (review == REVIEW_STARVED &&
-		   needs_rescue(wait_ns, watchdog_ns, c->boost.rescues_paid_at, now)) {
-		boost(t, c, BOOST_RESCUE);
+	if (holder) {
+		boost(t, c, true);
+	} else if (needs_rescue(time_delta(now, t->since), watchdog_ns, c->boost.rescues_paid_at,
+				now)) {
+		boost(t, c, false);
 		count(rescues);
-		c->boost.rescues_paid_at = rescue_paid_at(c->boost.rescues_paid_at, now);
-	} else if (wait_ns < SETTLE_NS || !refresh_share(t, c, now)) {
+		c->boost.rescues_paid_at = rescue_paid_at(c->boost.rescues_paid_at,
+							  has_timers ? QUANTUM_NS : tick_ns, now);
+	} else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED) {
+		account_hasten(&t->account, &c->shown.runq, true);
+	} else if (!refresh_key(t, c, now)) {
 		goto out;
 	}
 	requeue(p, t, c, now);
 out:
 	bpf_task_release(p);
-	return wait_ns;
-}
-
-/* The address of the next task after @address, in order of wait, that is in the queue of @c. */
-__noinline u64 next_waiter(const struct cpu_ctx *c __arg_nonnull, u64 address)
-{
-	struct budget budget = { REQUEUE_LIMIT * SEARCH_LIMIT };
-
-	while ((address = next_runnable(c->id, address)) && spend(&budget) && can_loop) {
-		const struct task_struct *p = task_struct_at(address);
-
-		if (p->scx.dsq && p->scx.dsq->id == queue_of(c) && p->pid)
-			return address;
-	}
 	return 0;
 }
 
-/* The address of the waiter of @c with @pid, or 0. */
-static u64 waiter_called(const struct cpu_ctx *c, s32 pid)
-{
-	struct task_struct *p = pid ? bpf_task_from_pid(pid) : NULL;
-	u64 address;
-
-	if (!p)
-		return 0;
-	address = cpu_of(p) == c->id && p->scx.dsq ? (u64)p : 0;
-	bpf_task_release(p);
-	return address;
-}
-
 /*
- * Rescue the longest waiter if it starves. And refresh the shares of a few more each time: the rest
- * of a waiter's group may have gone to sleep, or have been in the middle of waking.
+ * The longest waiters may be starving. Or the rest of their group has gone to sleep, or was in the
+ * middle of waking, and their shares are out of date. The kernel's list has throttled tasks too.
  */
 __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	u64 address = next_waiter(c, 0), wait_ns = 0;
-	s32 pid = 0;
+	struct budget steps = { WALK_LIMIT }, looks = { 2 * SEARCH_LIMIT };
+	u64 address = 0;
 
 	c->boost.reviewed_at = now;
-	/* A task at the very end of its exit has lost its pid. */
-	for (int i = 0; i < SEARCH_LIMIT && address && !wait_ns; i++) {
-		wait_ns = review_waiter(c, task_struct_at(address)->pid, REVIEW_STARVED, now);
-		address = wait_ns ? address : next_waiter(c, address);
+	while ((address = next_runnable(c->id, address)) && spend(&steps) && can_loop) {
+		const struct task_struct *p = task_struct_at(address);
+
+		if (!p->scx.dsq || p->scx.dsq->id != queue_of(c))
+			continue;
+		if (p->scx.runnable_at == bpf_jiffies64() || !spend(&looks))
+			break;
+		review_waiter(c, p->pid, false, now);
 	}
-	if (wait_ns < SETTLE_NS)
-		return 0;
-	address = waiter_called(c, c->boost.refreshed);
-	for (int i = 0; i < SEARCH_LIMIT && (address = next_waiter(c, address)); i++) {
-		pid = task_struct_at(address)->pid;
-		review_waiter(c, pid, REVIEW_SHARE, now);
-	}
-	c->boost.refreshed = address ? pid : 0;
 	return 0;
 }
 
@@ -132,34 +99,35 @@ static __always_inline void boost_dispatch(struct cpu_ctx *c, u64 now)
 	if (nr_runnable(c) > 1 && time_after(now, c->boost.reviewed_at + tick_ns / 2))
 		review(c, now);
 	if (READ_ONCE(c->boost.asked) && (pid = __sync_lock_test_and_set(&c->boost.asked, 0)))
-		review_waiter(c, pid, REVIEW_HOLDER, now);
+		review_waiter(c, pid, true, now);
 }
 
-/* A task is queued again, since its group, its policy or its affinity has changed. */
-static void boost_requeued(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
-			   bool waited, u64 now)
+/*
+ * @p is about to wait on @c. If it @waited already, its cgroup, policy or affinity has changed, and
+ * it has gone to the end of the list in which starved tasks are found.
+ */
+static __always_inline void boost_queued(struct task_struct *p, struct task_ctx *t,
+					 const struct cpu_ctx *c, bool waited, u64 now)
 {
-	if (holds_up_migration(p, c->id)) {
-		boost(t, c, BOOST_KERNEL);
-	} else if (waited && needs_early_rescue(time_delta(now, t->since), watchdog_ns)) {
-		boost(t, c, BOOST_RESCUE);
+	if (is_dying_task(p) || (p->flags & PF_KTHREAD) || (!t->boost.outside && in_system_call(p)))
+		account_hasten(&t->account, &c->shown.runq, is_dying_task(p));
+	if (waited && time_after(now, t->since + at_most(STARVED_NS, watchdog_ns / 4))) {
+		boost(t, c, false);
 		count(rescues);
 	}
 }
 
-/* Does a throttled task have to get a CPU all the same? If so, it is boosted. */
-static bool boost_throttled(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
-			    bool overdrawn, u64 now)
+/* Is a throttled task to be queued again? Having been on a CPU is all that the watchdog asks. */
+static bool ends_throttle(struct task_struct *p, struct task_ctx *t, const struct cpu_ctx *c,
+			  const struct allowance *allowance, u64 now)
 {
-	if (!overdrawn && is_signalled(p)) {
-		boost(t, c, BOOST_KERNEL);
-	} else if (time_after(now, t->since + watchdog_ns / 2)) {
-		/* Having been on a CPU is all that the watchdog asks. */
-		boost(t, c, is_signalled(p) ? BOOST_KERNEL : BOOST_RESCUE);
-		count(quota_overruns);
-	} else {
+	if (is_dying_task(p) || is_excused(p, t, allowance))
+		return true;
+	if (time_before(now, t->since + watchdog_ns / 2))
 		return false;
-	}
+	t->account.class = CLASS_FAIR;
+	boost(t, c, false);
+	count(quota_overruns);
 	return true;
 }
 

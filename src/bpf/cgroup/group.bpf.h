@@ -25,6 +25,7 @@ struct group {
 	struct meter lent_earning; /* what it has added to its parent's @earning */
 	struct meter usage;	   /* CPUs, in UNITs */
 	s64 claim, lent_width;	   /* what it has added to its parent's @load and @width */
+	u64 next_limiter;	   /* the nearest group above with a quota, if this one has one */
 	u64 paid_at;		   /* see quota.h */
 	s64 nr_tasks;		   /* of an autogroup, which ends with its last */
 };
@@ -61,15 +62,15 @@ __noinline int group_read_settings(struct group *g __arg_nonnull, u64 id, u64 no
 	return 0;
 }
 
-/* Add @amount, which is a level times a time, and return the average level. */
-__noinline u64 meter_add(struct meter *m __arg_nonnull, u64 amount, u64 now)
+/* Add @amount, which is a level times a time, and return the average level. None is below 0. */
+__noinline u64 meter_add(struct meter *m __arg_nonnull, s64 amount, u64 now)
 {
-	u64 at = READ_ONCE(m->at), elapsed_ns = time_delta(now, at);
+	u64 at = READ_ONCE(m->at), elapsed_ns = time_delta(now, at), sum = time_delta(m->sum, 0);
 
-	if (amount)
-		__sync_fetch_and_add(&m->sum, amount);
 	if (elapsed_ns >= QUANTUM_NS && __sync_val_compare_and_swap(&m->at, at, now) == at)
-		__sync_fetch_and_sub(&m->sum, meter_decay(time_delta(m->sum, amount), elapsed_ns));
+		amount -= meter_decay(sum, elapsed_ns);
+	if (amount)
+		__sync_fetch_and_add(&m->sum, time_later(amount, -sum));
 	return time_delta(READ_ONCE(m->sum), 0) / METER_NS;
 }
 
@@ -80,7 +81,8 @@ __noinline u64 claim_in_group(u64 id, u32 weight, u64 width)
 
 	if (!g)
 		return 0;
-	return claim_of(weight, width, time_delta(g->load, 0) + g->earning.sum / METER_NS,
+	return claim_of(weight, width,
+			time_delta(g->load, 0) + time_delta(g->earning.sum, 0) / METER_NS,
 			g->usage.sum * UNIT / METER_NS);
 }
 
@@ -88,15 +90,27 @@ __noinline u64 claim_in_group(u64 id, u32 weight, u64 width)
 struct visit {
 	u64 now;
 	u64 ran_ns;
-	u64 active_ns; /* spent runnable outside the load, or earning credit asleep */
+	s64 active_ns; /* for which it is to count beyond its claim; see member_sleep() */
 	u64 earning;   /* its own part of the group's meter, which must not count twice */
 	s64 load;      /* the change in its claim */
 	s64 width;
 	u64 share;
 	u32 weight;
 	bool idle;
-	u64 limiter; /* the nearest group with a quota */
+	u64 limiter;	  /* the nearest group with a quota */
+	u64 last_limiter; /* and the furthest so far */
 };
+
+/* The groups with quotas form a chain, so that a charge need not visit the others. */
+static __always_inline void link_limiter(struct visit *v, u64 id)
+{
+	struct group *below = group(v->last_limiter);
+
+	if (below && below->next_limiter != id)
+		below->next_limiter = id;
+	v->limiter = v->limiter ?: id;
+	v->last_limiter = id;
+}
 
 /*
  * Visit one group, and return its parent. Two CPUs that race may leave a claim stale until the next
@@ -111,20 +125,22 @@ __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 		return ROOT_GROUP;
 	group_read_settings(g, id, v->now);
 	meter_add(&g->usage, v->ran_ns, v->now);
-	load = time_delta(__sync_add_and_fetch(&g->load, v->load), 0) +
-	       time_delta(meter_add(&g->earning, v->active_ns * v->weight, v->now), v->earning);
+	load = time_delta(__sync_add_and_fetch(&g->load, v->load) +
+				  meter_add(&g->earning, v->active_ns * v->weight, v->now),
+			  v->earning);
 	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
 	/* While the group is in its parent's load, its sleepers add nothing there. */
-	v->active_ns =
-		g->claim ? 0 : v->active_ns * v->weight / at_least(load, at_least(v->weight, 1));
+	v->active_ns = g->claim ? 0
+				: time_delta(v->active_ns, 0) * v->weight /
+					  at_least(load, at_least(v->weight, 1));
 	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight));
 	v->weight = g->weight;
 	if (g->parent != ROOT_GROUP)
 		v->earning = meter_add(&g->lent_earning, v->active_ns * v->weight, v->now);
 	v->idle |= g->idle;
-	if (g->quota.quota_us && !v->limiter)
-		v->limiter = id;
+	if (g->quota.quota_us)
+		link_limiter(v, id);
 
 	claim = claim_in_group(g->parent, g->weight, width);
 	v->load = claim - __sync_lock_test_and_set(&g->claim, claim);
@@ -136,4 +152,5 @@ static __always_inline void visit_groups(u64 id, struct visit *v)
 {
 	while (id != ROOT_GROUP && can_loop)
 		id = visit_group(id, v);
+	link_limiter(v, ROOT_GROUP);
 }

@@ -29,17 +29,18 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 	struct visit v = {
 		.now = now,
 		.ran_ns = m->ran_ns,
-		.active_ns = at_most(m->active_ns, METER_NS),
+		.active_ns = m->active_ns,
 		.load = (s64)claim - m->claim,
 		.width = (claim ? UNIT : 0) - (m->claim ? UNIT : 0),
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
 	};
 
-	v.earning = meter_add(&m->earning, v.active_ns * v.weight, now);
+	v.earning = meter_add(&m->earning, v.active_ns * v.weight, now) + m->handed;
 	visit_groups(m->group, &v);
 	m->settled_at = now;
-	m->ran_ns = m->active_ns = 0;
+	m->ran_ns = m->active_ns = m->handed = 0;
+	m->claimed_at = m->claim ? m->claimed_at : now;
 	m->claim = claim;
 	m->idle = v.idle;
 	m->limiter = v.limiter;
@@ -82,29 +83,44 @@ static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c
 		settle(t, c, true, now);
 }
 
-static __always_inline void member_charge(struct task_ctx *t, u64 ran_ns)
+/* A member that wakes another is about to sleep, so the two must not both count in its share. */
+static __always_inline void member_hand_over(const struct task_ctx *waker, struct task_ctx *t)
 {
-	t->member.ran_ns += ran_ns;
+	if (t->member.group != ROOT_GROUP)
+		t->member.handed =
+			waker->member.group == t->member.group && !is_hog(&waker->account)
+				? waker->member.claim
+				: 0;
 }
 
-/* A sleeper counts in its group's load for as long as it takes to earn its last burst back. */
-static __always_inline void member_wake(struct task_ctx *t, u64 now)
+/* @t has run for @ran_ns at the present load of @c. */
+static __always_inline void member_charge(struct task_ctx *t, const struct cpu_ctx *c, u64 ran_ns)
 {
-	const struct account *a = &t->account;
-	const struct cpu_ctx *home;
-
-	if (t->member.group == ROOT_GROUP || t->state != STATE_ASLEEP || !(home = cpu_ctx(t->cpu)))
+	if (t->member.group == ROOT_GROUP)
 		return;
-	t->member.active_ns += earning_ns(time_delta(now, t->since), to_vt(a->burst_ns, a->share),
-					  time_delta(level_of(home), t->member.left_at) +
-						  to_vt(idle_sleep_ns(t, home, now), a->share));
+	t->member.ran_ns += ran_ns;
+	t->member.due_ns += to_ns(to_vt(ran_ns, t->account.share), load_of(c));
 }
 
+/*
+ * Invariant: a member counts in its group's load for as long as its bursts take at its share.
+ *
+ * A busy task has a claim there, which does just that. A sleeper's burst takes less if it had
+ * credit or leaves a debt, and more if it was passed over, and it may have had no claim at all. So
+ * it reports the difference, whether it naps or exits, and the group pays for what it has really
+ * had.
+ */
 static __always_inline void member_sleep(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	t->member.left_at = level_of(c);
-	if (t->member.claim)
+	struct task_member *m = &t->member;
+	u64 due_ns = m->due_ns, claimed_ns = m->claim ? time_delta(now, m->claimed_at) : 0;
+
+	if (m->group == ROOT_GROUP)
+		return;
+	m->due_ns = 0;
+	if (t->account.burst_ns < METER_NS)
+		m->active_ns += at_most(time_delta(due_ns, claimed_ns), METER_NS) -
+				at_most(time_delta(claimed_ns, due_ns), METER_NS);
+	if (m->claim)
 		settle(t, c, false, now);
-	else
-		t->member.active_ns += time_delta(now, t->since);
 }

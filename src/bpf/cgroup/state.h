@@ -18,10 +18,12 @@ struct task_member {
 	bool idle;   /* some group above it has cpu.idle */
 	bool astray; /* its own group could not be tracked */
 	u32 claim;   /* what it has added to the group's load, or 0 */
-	u64 left_at; /* the level when it went to sleep */
+	u32 handed;  /* its waker's claim, until its next visit */
+	u64 claimed_at;
+	u64 due_ns; /* how long its burst so far takes at its share */
 	u64 settled_at;
 	u64 ran_ns;	      /* since then */
-	u64 active_ns;	      /* likewise; see struct visit */
+	s64 active_ns;	      /* likewise; see struct visit */
 	struct meter earning; /* what it has added to its group's */
 };
 

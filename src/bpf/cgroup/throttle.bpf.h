@@ -22,7 +22,7 @@ struct allowance {
 	bool overdrawn;
 };
 
-/* Take @ran_ns out of one group's quota, and return its parent. */
+/* Take @ran_ns out of one group's quota, and return the next that has one. */
 __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_nonnull)
 {
 	struct group *g = group(id);
@@ -31,7 +31,7 @@ __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_no
 	if (!g)
 		return ROOT_GROUP;
 	if (!g->quota.quota_us)
-		return g->parent;
+		return g->next_limiter;
 	paid_at = READ_ONCE(g->paid_at);
 	if (ran_ns) {
 		/* If this fails, another CPU has just done it. */
@@ -48,7 +48,7 @@ __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_no
 	out->runway_ns =
 		at_most(out->runway_ns, quota_runway_ns(&g->quota, paid_at, runners, out->now));
 	out->overdrawn |= quota_is_overdrawn(&g->quota, paid_at, out->now);
-	return g->parent;
+	return g->next_limiter;
 }
 
 /* Take @ran_ns, which may be 0, out of every quota above @t. Returns whether it has to stop. */
@@ -61,10 +61,10 @@ __noinline bool spend_quota(const struct task_ctx *t __arg_nonnull, u64 ran_ns,
 	return time_after(out->start_at, now);
 }
 
-/* Kernel threads are exempt, and a task that exits is soon done. */
+/* Kernel threads are exempt, and a task that has been killed is soon done. */
 static __always_inline bool is_limited(const struct task_struct *p, const struct task_ctx *t)
 {
-	return t->member.limiter != ROOT_GROUP && !(p->flags & (PF_EXITING | PF_KTHREAD));
+	return t->member.limiter != ROOT_GROUP && !(p->flags & PF_KTHREAD) && !is_dying_task(p);
 }
 
 static __always_inline bool is_over_quota(const struct task_struct *p, const struct task_ctx *t,
@@ -103,12 +103,21 @@ static u64 next_check_at(struct cpu_ctx *c, u64 start_at, u64 now)
 	return at;
 }
 
+/* Has the moment come? If so it is forgotten, and whatever stays throttled sets it again. */
+static __always_inline bool take_throttle_check(struct cpu_ctx *c, u64 now)
+{
+	if (!c->throttle.check_at || time_before(now + USEC, c->throttle.check_at))
+		return false;
+	c->throttle.check_at = 0;
+	return true;
+}
+
 /* Returns the key. The task stays in its group's load, so that the others' shares stay as well. */
 __noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 			struct allowance *out __arg_nonnull, u64 now)
 {
 	count(throttles);
-	set_state(t, c, STATE_THROTTLED, now);
+	set_state(t, c, STATE_THROTTLED);
 	if (!t->member.claim)
 		settle(t, c, true, now);
 	spend_quota(t, 0, out, now);
@@ -118,5 +127,5 @@ __noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __ar
 static void unthrottle(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
 	count_by(throttled_ns, time_delta(now, t->since));
-	set_state(t, c, STATE_WAITING, now);
+	set_state(t, c, STATE_WAITING);
 }

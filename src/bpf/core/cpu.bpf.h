@@ -18,9 +18,24 @@
 _Static_assert(MAX_LLC_CPUS == HEAP_CPUS, "an LLC must fit its heap");
 
 /*
+ *     .------------ dispatch() finds nothing ------------.
+ *     v                                                  |
+ *   FREE --- a pick, or a wakee ---> CHOSEN --running()--> RUNNING --> TAKEN
+ *     ^                                ^                   |             |
+ *   RESTING                            '---- the same -----'<------------'
+ */
+enum cpu_state {
+	CPU_FREE,    /* or between a sleep and the next pick */
+	CPU_RESTING, /* idle on purpose, though it has waiters */
+	CPU_TAKEN,   /* a higher class has displaced its task */
+	CPU_CHOSEN,  /* a task is on its way, past the queue */
+	CPU_RUNNING,
+};
+
+/*
  * What a CPU shows to the others, which read it with no lock and treat it as a hint. It is written
  * under the CPU's run queue lock. A CPU that pulls a task does not hold that when it takes the task
- * out of the load and the counts, so those change atomically.
+ * out of the loads and the count, so those change atomically.
  */
 struct cpu_shown {
 	struct runq runq;
@@ -28,16 +43,14 @@ struct cpu_shown {
 	u64 idled_at;
 	u64 clock; /* the latest reading made on or for this CPU */
 	u32 nr_runnable;
-	u32 nr_light; /* waiters that are no hogs */
-	bool running; /* a task of ours has the CPU */
-	bool called;  /* one is on its way, past the queue, and @hold is that one's */
-	u32 claimed;  /* a waker has chosen it as a victim; taken by compare-and-swap */
-	u32 pull;     /* one more than the CPU that it is asked to pull from; anyone may write it */
-	struct hold hold;
+	u32 state;
+	u32 claimed; /* a waker has chosen it as a victim; taken by compare-and-swap */
+	u32 pull;    /* one more than the CPU that it is asked to pull from; anyone may write it */
+	struct turn turn;
 };
 
 struct cpu_ctx {
-	/* Fixed, so every CPU can keep a copy of this line. */
+	/* Hardly ever written, so every CPU can keep a copy of this line. */
 	struct cpu_place place;
 	s32 id;
 
@@ -125,15 +138,60 @@ static __always_inline u32 nr_runnable(const struct cpu_ctx *c)
 	return READ_ONCE(c->shown.nr_runnable);
 }
 
-/* Is a task of a higher class keeping ours off @c? */
-static __always_inline bool is_away(const struct cpu_ctx *c)
+static __always_inline bool is_running(const struct cpu_ctx *c)
 {
-	return !c->shown.running && is_taken_away(c->id);
+	return c->shown.state == CPU_RUNNING;
 }
 
-static struct standing standing_of(const struct cpu_ctx *c)
+/* Does a task have the turn on @c? */
+static __always_inline bool is_held(const struct cpu_ctx *c)
 {
-	return (struct standing){ level_of(c) + READ_ONCE(c->shown.progress_offset),
+	return c->shown.state >= CPU_CHOSEN;
+}
+
+/* Is a higher class keeping our tasks off @c? We are told only if it displaces one of them. */
+static __always_inline bool is_away(const struct cpu_ctx *c)
+{
+	return !is_held(c) && (c->shown.state == CPU_TAKEN || is_taken_away(c->id));
+}
+
+static __always_inline bool has_waiters(const struct cpu_ctx *c)
+{
+	return nr_runnable(c) > is_held(c);
+}
+
+static __always_inline bool has_urgent_waiters(const struct cpu_ctx *c)
+{
+	const struct turn *turn = &c->shown.turn;
+
+	return READ_ONCE(c->shown.runq.urgent_load) >
+	       (is_held(c) && turn->urgent ? turn->share : 0);
+}
+
+static __always_inline void set_cpu_state(struct cpu_ctx *c, enum cpu_state state)
+{
+	WRITE_ONCE(c->shown.state, state);
+}
+
+/* @c has picked. This is the only way in which the end of a turn gets further away. */
+static __always_inline void choose(struct cpu_ctx *c, u64 now)
+{
+	set_cpu_state(c, CPU_CHOSEN);
+	c->shown.turn.ends_at = now + slice_ns;
+	c->shown.turn.shared = c->shown.turn.serving = false;
+}
+
+static __always_inline u64 progress_of(const struct cpu_ctx *c)
+{
+	return level_of(c) + READ_ONCE(c->shown.progress_offset);
+}
+
+/* The level is that of the last charge, which without a tick can be a second old. */
+static __always_inline struct standing standing_of(const struct cpu_ctx *c, u64 now)
+{
+	u64 late_ns = is_nohz_full(c) && is_running(c) ? time_delta(now, c->shown.clock) : 0;
+
+	return (struct standing){ progress_of(c) + to_vt(late_ns, load_of(c)),
 				  load_under(load_of(c), pressure_on(c->id)) };
 }
 
@@ -143,17 +201,27 @@ static void set_progress(struct cpu_ctx *c, u64 progress)
 	WRITE_ONCE(c->shown.progress_offset, progress - level_of(c));
 }
 
-/* The task with @a has @c, or is about to. */
-static __always_inline void show_hold(struct cpu_ctx *c, const struct account *a, enum rank rank,
-				      u64 now)
+static __always_inline void set_clock(struct cpu_ctx *c, u64 now)
 {
-	hold_begin(&c->shown.hold, a, level_of(c), rank, now);
+	c->shown.clock = now;
 }
 
-/* A task has @c from @now on. */
-static __always_inline void keep_time(struct cpu_ctx *c, u64 now)
+static __always_inline void note_idle(struct cpu_ctx *c)
 {
+	WRITE_ONCE(c->shown.idled_at, c->shown.clock);
+}
+
+/* A task has @c from @now on, or has been charged until then. */
+static __always_inline void start_run_time(struct cpu_ctx *c, u64 now)
+{
+	c->charged_at = now;
+	c->stolen_ns = stolen_ns(c->id);
 	c->ktime_offset = will_skip_clock(c->id) ? (now - bpf_ktime_get_ns()) | 1 : 0;
+}
+
+static __always_inline void raise_level(struct cpu_ctx *c, u64 level)
+{
+	WRITE_ONCE(c->shown.runq.level, time_later(level_of(c), level));
 }
 
 /* The time at which @c switches. */
@@ -174,6 +242,6 @@ static s32 cpu_init(struct cpu_ctx *c, u32 cpu, u64 now)
 	c->place = *place;
 	c->id = cpu;
 	c->shown.runq.level = VTIME_START;
-	c->shown.clock = c->charged_at = c->shown.idled_at = now;
+	c->shown.clock = c->charged_at = c->shown.idled_at = c->shown.turn.ends_at = now;
 	return 0;
 }

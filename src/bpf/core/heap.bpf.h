@@ -4,7 +4,7 @@
  *
  * Each LLC keeps its busy CPUs in a heap, with the lightest on top. Only a tick puts a CPU there or
  * makes it heavier, so neither a switch nor a brief visit takes the lock. Wakers read the heap
- * without it, put their bid to each CPU that it names, and claim the one that they choose.
+ * without it, try each CPU that it names, and claim the one that they choose.
  */
 #pragma once
 
@@ -42,14 +42,13 @@ static __always_inline void show_if_lighter(struct cpu_ctx *c)
 		update_heap(c, load_of(c));
 }
 
-__noinline bool is_victim(struct task_struct *p __arg_trusted, const struct bid *bid __arg_nonnull,
-			  s32 cpu)
+__noinline bool is_victim(struct task_struct *p __arg_trusted,
+			  const struct claimant *who __arg_nonnull, s32 cpu)
 {
 	const struct cpu_ctx *c = cpu_ctx(cpu);
 
-	return c && c->shown.running && !c->shown.called && !READ_ONCE(c->shown.claimed) &&
-	       is_victim_of(bid, &c->shown.hold, &c->shown.runq, READ_ONCE(c->shown.nr_light),
-			    c->shown.clock) &&
+	return c && is_running(c) && !READ_ONCE(c->shown.claimed) &&
+	       is_victim_of(who, &c->shown.turn, &c->shown.runq, c->shown.clock) &&
 	       may_run_on(p, c);
 }
 
@@ -66,11 +65,11 @@ static __always_inline void release_victim(struct cpu_ctx *c)
 
 /* The lighter of @best, which may be -1, and @cpu if that is a victim. */
 __noinline s32 lighter_victim(struct task_struct *p __arg_trusted,
-			      const struct bid *bid __arg_nonnull, s32 best, s32 cpu)
+			      const struct claimant *who __arg_nonnull, s32 best, s32 cpu)
 {
 	const struct cpu_ctx *c = cpu_ctx(cpu), *other = cpu_ctx(best);
 
-	return c && (!other || load_of(c) < load_of(other)) && is_victim(p, bid, cpu) ? cpu : best;
+	return c && (!other || load_of(c) < load_of(other)) && is_victim(p, who, cpu) ? cpu : best;
 }
 
 /* The load of the lightest CPU of LLC @index, as the heap has it. */
@@ -82,8 +81,8 @@ static __always_inline u64 least_load(u32 index)
 }
 
 /* A light victim in LLC @index, unclaimed, or -1. */
-__noinline s32 find_victim(struct task_struct *p __arg_trusted, const struct bid *bid __arg_nonnull,
-			   u32 index)
+__noinline s32 find_victim(struct task_struct *p __arg_trusted,
+			   const struct claimant *who __arg_nonnull, u32 index)
 {
 	const struct llc_shape *shape = llc_shape(index);
 	struct llc *llc = llc_at(index);
@@ -94,7 +93,7 @@ __noinline s32 find_victim(struct task_struct *p __arg_trusted, const struct bid
 		return -1;
 	if (!uses_heap(shape)) {
 		for (u32 i = 0; i < SCAN_CPUS && i < shape->nr_cpus; i++)
-			best = lighter_victim(p, bid, best, shape->cpus[i]);
+			best = lighter_victim(p, who, best, shape->cpus[i]);
 		return best;
 	}
 	/* Many wakees at once use up the top, so the second half of a search starts anywhere. */
@@ -109,32 +108,32 @@ __noinline s32 find_victim(struct task_struct *p __arg_trusted, const struct bid
 		if (member < 0 ||
 		    (c && !is_worth_a_move(load_of(c), victim_key(heap_key(&llc->heap, slot)))))
 			break;
-		best = lighter_victim(p, bid, best, shape->cpus[HEAP_INDEX(member)]);
+		best = lighter_victim(p, who, best, shape->cpus[HEAP_INDEX(member)]);
 	}
 	count_by(heap_hits, best >= 0);
 	count_by(heap_misses, best < 0);
 	/* A narrow mask may have ruled out all that we tried. */
 	if (best < 0 && p->nr_cpus_allowed < nr_cpus)
-		return lighter_victim(p, bid, -1, bpf_cpumask_any_distribute(p->cpus_ptr));
+		return lighter_victim(p, who, -1, bpf_cpumask_any_distribute(p->cpus_ptr));
 	return best;
 }
 
 /* The same from @near: in its LLC, unless another has a CPU that is as good as idle. */
 __noinline s32 find_victim_near(struct task_struct *p __arg_trusted,
-				const struct bid *bid __arg_nonnull,
+				const struct claimant *who __arg_nonnull,
 				const struct cpu_ctx *near __arg_nonnull)
 {
-	s32 best = find_victim(p, bid, near->place.llc);
+	s32 best = find_victim(p, who, near->place.llc);
 
 	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
 		const struct cpu_ctx *c = cpu_ctx(best);
 		u32 index = nth_nearest_llc(near, nth);
 
-		if (c && is_nearly_idle(load_of(c), bid->share))
+		if (c && is_nearly_idle(load_of(c), who->share))
 			break;
-		if (is_nearly_idle(least_load(index), bid->share) &&
-		    (c = cpu_ctx(find_victim(p, bid, index))) &&
-		    is_nearly_idle(load_of(c), bid->share))
+		if (is_nearly_idle(least_load(index), who->share) &&
+		    (c = cpu_ctx(find_victim(p, who, index))) &&
+		    is_nearly_idle(load_of(c), who->share))
 			return c->id;
 	}
 	return best;

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * Where tasks wait. Each CPU has a queue in order of deadline. Each LLC lists its CPUs that have a
- * waiter which is worth moving: a CPU lists itself, and whoever finds nothing there strikes it off.
+ * Where tasks wait. Each CPU has a queue in order of their keys. Each LLC lists its CPUs that have
+ * a waiter which is worth moving: a CPU lists itself, and whoever finds nothing there strikes it
+ * off.
  */
 #pragma once
 
 #include "task.bpf.h"
 
-/* What the kernel is told. It never runs out by itself, so only resched_at() ends a slice. */
-#define KERNEL_SLICE_NS NEVER_NS
+/* What the kernel is told. It is a backstop, which ends a turn if the tick and the timer do not. */
+#define KERNEL_SLICE_NS (slice_ns + 20 * MSEC)
 
 static __always_inline u64 queue_of(const struct cpu_ctx *c)
 {
@@ -20,11 +21,21 @@ static __always_inline u64 throttled_queue_of(const struct cpu_ctx *c)
 	return MAX_CPUS + c->id;
 }
 
+static __always_inline u64 queue_for(const struct task_ctx *t, const struct cpu_ctx *c)
+{
+	return t->state == STATE_THROTTLED ? throttled_queue_of(c) : queue_of(c);
+}
+
+static __always_inline bool has_queued(const struct cpu_ctx *c)
+{
+	return scx_bpf_dsq_nr_queued(queue_of(c)) > 0 ||
+	       scx_bpf_dsq_nr_queued(throttled_queue_of(c)) > 0;
+}
+
 /* Has @c begun to go offline with tasks in its queues? */
 static __always_inline bool is_stranded(const struct cpu_ctx *c)
 {
-	return is_in_transit(c->id) && (scx_bpf_dsq_nr_queued(queue_of(c)) > 0 ||
-					scx_bpf_dsq_nr_queued(throttled_queue_of(c)) > 0);
+	return is_in_transit(c->id) && has_queued(c);
 }
 
 static __always_inline u64 *list_word(struct llc *llc, u32 member)
@@ -41,16 +52,12 @@ static __always_inline void enlist(const struct cpu_ctx *c)
 		__sync_fetch_and_or(list_word(llc, c->place.member), bit);
 }
 
-static __always_inline bool has_waiters(const struct cpu_ctx *c)
+static __always_inline bool any_listed(u32 index)
 {
-	return nr_runnable(c) > (c->shown.running || c->shown.called);
-}
-
-static __always_inline bool any_listed(const struct llc *llc)
-{
+	const struct llc *llc = llc_at(index);
 	u64 any = 0;
 
-	for (int i = 0; i < LLC_WORDS; i++)
+	for (int i = 0; llc && i < LLC_WORDS; i++)
 		any |= READ_ONCE(llc->listed[i]);
 	return any;
 }
@@ -87,13 +94,16 @@ __noinline s32 listed_cpu(u32 index, u32 member)
 	const struct llc_shape *shape = llc_shape(index);
 	struct llc *llc = llc_at(index);
 	struct cpu_ctx *c;
+	u64 word;
 
 	if (!shape || !llc || !(c = cpu_ctx(shape->cpus[HEAP_INDEX(member)])))
 		return -1;
 	if (has_waiters(c))
 		return c->id;
-	__sync_fetch_and_and(list_word(llc, member), ~(1ULL << member % 64));
-	/* It may have just found itself listed. */
+	/* It may have just found itself listed. Only an atomic whose result is used is a barrier.
+	 */
+	word = __sync_fetch_and_and(list_word(llc, member), ~(1ULL << member % 64));
+	barrier_var(word);
 	if (has_waiters(c))
 		enlist(c);
 	return -1;
@@ -107,6 +117,13 @@ static void ask_to_pull(s32 cpu, const struct cpu_ctx *c, u64 flags)
 	if (other && other != c)
 		WRITE_ONCE(other->shown.pull, c->id + 1);
 	kick(cpu, flags);
+}
+
+/* Returns the CPU that has asked, or -1. */
+static __always_inline s32 take_pull_request(struct cpu_ctx *c)
+{
+	WRITE_ONCE(c->shown.claimed, false);
+	return __sync_lock_test_and_set(&c->shown.pull, 0) - 1;
 }
 
 /* Move @p, which @it can reach, to @queue. Only from a CPU's own dispatch(). */

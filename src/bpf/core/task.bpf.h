@@ -30,9 +30,9 @@ struct task_ctx {
 	s32 cpu;	/* against whose level the vtime is measured; -1 before it has one */
 	u32 weight;
 	u8 state;
-	u8 rank;      /* by its policy alone */
-	bool woken;   /* it has not run since it woke */
-	bool counted; /* in nr_light */
+	u8 rank;	  /* by its policy alone */
+	bool woken;	  /* it has not run since it woke */
+	u64 urgent_share; /* what it has added to its CPU's urgent load */
 
 	struct task_wake wake;
 	struct task_topology topology;
@@ -110,14 +110,22 @@ static __always_inline u64 level_for(const struct task_ctx *t, const struct cpu_
 static __always_inline void add_to_load(struct cpu_ctx *c, s64 share, s32 count)
 {
 	__sync_fetch_and_add(&c->shown.runq.load, share);
-	__sync_fetch_and_add(&c->shown.nr_runnable, count);
+	/* Only an atomic whose result is used is a barrier, which enlist() needs. */
+	count = __sync_fetch_and_add(&c->shown.nr_runnable, count);
+	barrier_var(count);
 }
 
-static __always_inline void count_as_light(struct task_ctx *t, struct cpu_ctx *c, bool counted)
+static __always_inline void add_to_urgent_load(struct task_ctx *t, struct cpu_ctx *c, u64 share)
 {
-	if (t->counted != counted)
-		__sync_fetch_and_add(&c->shown.nr_light, counted ? 1 : -1);
-	t->counted = counted;
+	if (share != t->urgent_share)
+		__sync_fetch_and_add(&c->shown.runq.urgent_load, share - t->urgent_share);
+	t->urgent_share = share;
+}
+
+/* Call after anything that may have changed the class or the share of @t, whose CPU is @c. */
+static __always_inline void count_urgency(struct task_ctx *t, struct cpu_ctx *c)
+{
+	add_to_urgent_load(t, c, is_in_load(t) && is_urgent(&t->account) ? t->account.share : 0);
 }
 
 /* For how long has a sleeper been away from @home, if that has idled meanwhile? Otherwise 0. */
@@ -131,42 +139,45 @@ static __always_inline u64 idle_sleep_ns(const struct task_ctx *t, const struct 
 
 /* The one place where a task's state or CPU changes. @home is its CPU so far. */
 static __always_inline void change_state(struct task_ctx *t, struct cpu_ctx *home,
-					 struct cpu_ctx *c, enum task_state state, u64 now)
+					 struct cpu_ctx *c, enum task_state state)
 {
 	bool was_in = is_in_load(t), is_in = state >= STATE_WAITING, moves = home != c;
 
-	count_as_light(t, home, false);
+	if (moves)
+		add_to_urgent_load(t, home, 0);
 	if (was_in && (moves || !is_in))
 		add_to_load(home, -t->account.share, -1);
 	if (moves || t->state == STATE_THROTTLED || state == STATE_THROTTLED)
 		account_move(&t->account, level_for(t, home),
 			     state == STATE_THROTTLED ? 0 : level_of(c));
 	if (is_in && t->state < STATE_THROTTLED)
-		account_return(&t->account, &c->shown.runq, idle_sleep_ns(t, home, now));
+		account_return(&t->account, &c->shown.runq, idle_sleep_ns(t, home, c->shown.clock));
+	if (!nr_runnable(c) && !time_before(c->shown.idled_at, c->charged_at))
+		pool_rest(&c->shown.runq, time_delta(c->shown.clock, c->shown.idled_at));
 	if (is_in && (moves || !was_in))
 		add_to_load(c, t->account.share, 1);
 	t->cpu = c->id;
 	t->state = state;
+	count_urgency(t, c);
 }
 
 __noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
-			  enum task_state state, u64 now)
+			  enum task_state state)
 {
 	struct cpu_ctx *home = cpu_ctx(t->cpu);
 
 	if (home)
-		change_state(t, home, c, state, now);
+		change_state(t, home, c, state);
 	return 0;
 }
 
 /* Needs the run queue lock of @c. */
-static __always_inline void set_state(struct task_ctx *t, struct cpu_ctx *c, enum task_state state,
-				      u64 now)
+static __always_inline void set_state(struct task_ctx *t, struct cpu_ctx *c, enum task_state state)
 {
 	if (t->cpu == c->id)
-		change_state(t, c, c, state, now);
+		change_state(t, c, c, state);
 	else
-		change_cpu(t, c, state, now);
+		change_cpu(t, c, state);
 }
 
 static __always_inline void set_share(struct task_ctx *t, struct cpu_ctx *c, u64 share)
@@ -176,11 +187,33 @@ static __always_inline void set_share(struct task_ctx *t, struct cpu_ctx *c, u64
 	if (is_in_load(t))
 		add_to_load(c, share - t->account.share, 0);
 	account_reweigh(&t->account, level_for(t, c), share);
+	count_urgency(t, c);
 }
 
-static __always_inline void renew(const struct task_struct *p, struct account *a)
+static __always_inline u64 slice_of(const struct task_struct *p)
 {
-	u64 fixed_ns = requested_slice_ns(p) ?: preempt_mode == MODE_OFF ? slice_ns : 0;
+	return requested_slice_ns(p) ?: slice_ns;
+}
 
-	account_renew(a, fixed_ns ?: MIN_SLICE_NS, fixed_ns ?: slice_ns);
+/* How long @t has run on @c since this was last asked. */
+static __always_inline u64 take_run_time(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+{
+	u64 stolen = stolen_ns(c->id);
+	u64 ran_ns = time_delta(now, c->charged_at + time_delta(stolen, c->stolen_ns));
+
+	c->charged_at = time_later(c->charged_at, now);
+	c->stolen_ns = stolen;
+	t->charged_ns += ran_ns;
+	return ran_ns;
+}
+
+/* The first time that a task is seen. It is @asleep, or else has not been born. */
+static void open_task(struct task_ctx *t, const struct cpu_ctx *c, bool asleep, u64 now)
+{
+	t->cpu = c->id;
+	t->state = asleep ? STATE_ASLEEP : STATE_NEW;
+	t->account.vtime = level_of(c);
+	t->account.grain_ns = has_timers ? 0 : tick_ns;
+	t->account.share = share_of_weight(t->weight);
+	t->since = now;
 }

@@ -22,7 +22,10 @@ DEFINE_ARRAY(timers, struct resched_timer, 0);
 /* Without timers, that first moment, or 0. */
 u64 first_timer_at;
 
-/* Timers run on another clock than ours, so the time is relative. */
+/*
+ * Timers run on another clock than ours, so the time is relative. It rings on the CPU that starts
+ * it, and never wakes one that is idle by chance.
+ */
 __noinline int start_timer(struct cpu_ctx *c __arg_nonnull, u64 at, u64 now)
 {
 	u64 first_at = READ_ONCE(first_timer_at);
@@ -40,7 +43,7 @@ __noinline int start_timer(struct cpu_ctx *c __arg_nonnull, u64 at, u64 now)
 	}
 	WRITE_ONCE(c->timer.rings_at, at);
 	timer = bpf_map_lookup_elem(&timers, &cpu);
-	if (!timer || bpf_timer_start(&timer->timer, time_delta(at, now), 0)) {
+	if (!timer || bpf_timer_start(&timer->timer, time_delta(at, now), BPF_F_TIMER_CPU_PIN)) {
 		WRITE_ONCE(c->timer.rings_at, 0);
 		complain(NOTICE_NO_TIMER);
 	}
@@ -62,20 +65,23 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
-/* A CPU that a higher class has, or that is going offline, cannot dispatch. Others are asked in
- * turn. */
+/*
+ * A CPU that a higher class has, or that is going offline, cannot dispatch. Others are asked in
+ * turn while it has tasks. But with threadirqs, the task that has taken it may be this very
+ * timer's.
+ */
 __noinline int timer_expired(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
+	bool own_thread = has_timers && c->id == bpf_get_smp_processor_id() &&
+			  bpf_get_current_task_btf()->flags & PF_KTHREAD;
 	const struct cpumask *online;
-	s32 helper;
 
 	kick(c->id, SCX_KICK_PREEMPT);
-	if (!is_away(c) && !is_stranded(c))
+	if (!has_queued(c) || !((is_away(c) && !own_thread) || is_in_transit(c->id)))
 		return 0;
 	online = scx_bpf_get_online_cpumask();
-	helper = bpf_cpumask_any_distribute(online);
+	ask_to_pull(scx_bpf_pick_any_cpu(online, 0), c, SCX_KICK_PREEMPT);
 	scx_bpf_put_cpumask(online);
-	ask_to_pull(helper, c, SCX_KICK_PREEMPT);
 	start_timer(c, (now + SLICE_NS) | 1, now);
 	return 0;
 }
@@ -93,7 +99,8 @@ static int on_timer(void *map, int *cpu, struct resched_timer *timer)
 	/* An idle CPU's cached clock can be stale, and a timer can be late. Each bounds the time.
 	 */
 	now = time_later(rang_at ?: wanted_at, clock_now());
-	if (time_after(wanted_at, now))
+	/* If it rang on a waker's CPU it must not stay there. @c starts it again when it picks. */
+	if (time_after(wanted_at, now) && (c->id == bpf_get_smp_processor_id() || is_away(c)))
 		start_timer(c, wanted_at, now);
 	else
 		timer_expired(c, now);

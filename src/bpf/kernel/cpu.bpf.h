@@ -82,6 +82,11 @@ static bool restarts_tick(void)
 /* From when a CPU begins to go offline until any comes online. It only saves asking the kernel. */
 bool unplugging;
 
+static void set_unplugging(bool now)
+{
+	WRITE_ONCE(unplugging, now);
+}
+
 /*
  * A CPU still wakes a task or two after it has gone offline. A kick or a timer from there would
  * queue irq_work that is never run, and that blocks all later irq_work once the CPU is back. A
@@ -161,4 +166,12 @@ static __always_inline u64 stolen_ns(s32 cpu)
 	struct rq *rq = run_queue(cpu);
 
 	return rq ? rq->clock - rq->clock_task : 0;
+}
+
+/* Is @cpu working through wake-ups that other CPUs have sent it? It does so in an interrupt. */
+static __always_inline bool has_queued_wakeups(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+
+	return rq && rq->ttwu_pending;
 }

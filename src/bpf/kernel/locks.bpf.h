@@ -11,8 +11,17 @@
 #define OWNER_FLAGS 7UL
 #define RWSEM_WAITER_FLAGS 6UL
 
-/* Where in a pthread mutex glibc keeps the owner's thread id. */
-#define MUTEX_OWNER_OFFSET 8
+/* How a pthread mutex of glibc's begins. Its other locks, such as malloc's, have only the first. */
+struct user_mutex {
+	s32 lock;
+	u32 count;
+	s32 owner;
+	u32 users;
+	u32 kind;
+};
+
+/* The types of mutex, and the flags for elision. */
+#define PLAIN_MUTEX_KINDS 0x303
 
 /* From 6.13. Without it, only owners in the initial pid namespace are found. */
 struct task_struct *bpf_task_from_vpid(s32 vpid) __ksym __weak;
@@ -69,13 +78,13 @@ static void find_blockers(u64 lock, bool is_mutex, struct blockers *out)
 		find_rwsem_blockers((void *)lock, out);
 }
 
-/* The thread id in a pthread mutex of the current task's, which may be anything. */
-static s32 user_mutex_owner(u64 mutex)
+/* The thread id in what may be a pthread mutex of the current task's, or 0. */
+static s32 user_mutex_owner(u64 address)
 {
-	s32 tid = 0;
+	struct user_mutex mutex = {};
 
-	bpf_probe_read_user(&tid, sizeof(tid), (void *)mutex + MUTEX_OWNER_OFFSET);
-	return tid;
+	bpf_probe_read_user(&mutex, sizeof(mutex), (void *)address);
+	return mutex.users == 1 && !(mutex.kind & ~PLAIN_MUTEX_KINDS) ? mutex.owner : 0;
 }
 
 /* The pid of the thread of @p, the current task, that it knows as @tid; or 0. */

@@ -9,7 +9,8 @@
 #define NICE_0_PRIO 120
 
 #define SIGNAL_BIT(number) (1UL << ((number) - 1))
-#define KILL_OR_STOP (SIGNAL_BIT(9) | SIGNAL_BIT(19))
+#define SIGKILL 9
+#define SIGSTOP 19
 #define JOBCTL_STOP_OR_FREEZE (1UL << 17 | 1UL << 19 | 1UL << 23)
 
 /* Earlier kernels can deadlock if a CPU goes offline while they free task storage. */
@@ -71,25 +72,24 @@ static u32 faults_of(const struct task_struct *p)
 	return p->min_flt + p->maj_flt;
 }
 
-/* It has to run in order to die, stop or freeze. Signals that it could catch do not count. */
-static bool is_signalled(struct task_struct *p)
+/* It exits, or will as soon as it runs. The kernel turns any fatal signal into this one. */
+static __always_inline bool is_dying_task(const struct task_struct *p)
+{
+	return (p->flags & PF_EXITING) || (p->pending.signal.sig[0] & SIGNAL_BIT(SIGKILL));
+}
+
+/* It has to run in order to stop or freeze. Signals that it could catch do not count. */
+static bool has_to_stop(struct task_struct *p)
 {
 	u64 pending = p->pending.signal.sig[0] | p->signal->shared_pending.signal.sig[0];
 
-	return (pending & KILL_OR_STOP) || (p->jobctl & JOBCTL_STOP_OR_FREEZE);
+	return (pending & SIGNAL_BIT(SIGSTOP)) || (p->jobctl & JOBCTL_STOP_OR_FREEZE);
 }
 
 /* It was preempted in an RCU read-side section, and no grace period can end. */
 static bool holds_up_rcu(struct task_struct *p)
 {
 	return bpf_core_field_exists(p->rcu_blocked_node) && BPF_CORE_READ(p, rcu_blocked_node);
-}
-
-/* It has to leave @cpu, and cannot until it has run. Whoever changed its affinity waits for that.
- */
-static __always_inline bool holds_up_migration(struct task_struct *p, s32 cpu)
-{
-	return p->migration_disabled && !bpf_cpumask_test_cpu(cpu, &p->cpus_mask);
 }
 
 /* Its name in 6.18 and 6.19 is the second. */

@@ -4,7 +4,7 @@
 
 #include "balance.bpf.h"
 
-/* Look at one throttled task. Returns 0 if it is to be queued, or when to look again. */
+/* Look at one throttled task. Returns its key, in whichever queue it is to be. */
 __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 				struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 				u64 now)
@@ -12,14 +12,12 @@ __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 	struct allowance allowance;
 
 	member_refresh(t, c, now);
-	if (spend_quota(t, 0, &allowance, now) &&
-	    !boost_throttled(p, t, c, allowance.overdrawn, now))
-		return next_check_at(c, allowance.start_at, now) | 1;
+	if (spend_quota(t, 0, &allowance, now) && !ends_throttle(p, t, c, &allowance, now))
+		return next_check_at(c, allowance.start_at, now);
 	unthrottle(t, c, now);
-	if (t->account.class != CLASS_BOOSTED && is_inside(p, t))
-		bound_wait(p, t, c, false);
+	boost_queued(p, t, c, false, now);
 	advertise(p, t, c, now);
-	return 0;
+	return key_of(&t->account);
 }
 
 __noinline int release_throttled(struct cpu_ctx *c __arg_nonnull, u64 now)
@@ -27,7 +25,6 @@ __noinline int release_throttled(struct cpu_ctx *c __arg_nonnull, u64 now)
 	struct budget budget = { REQUEUE_LIMIT };
 	struct task_struct *p;
 
-	c->throttle.check_at = 0;
 	bpf_for_each(scx_dsq, p, throttled_queue_of(c), 0) {
 		struct task_ctx *t = task_ctx(p);
 		u64 at = p->scx.dsq_vtime;
@@ -40,65 +37,45 @@ __noinline int release_throttled(struct cpu_ctx *c __arg_nonnull, u64 now)
 			check_throttled_at(c, now + SLICE_NS);
 			break;
 		}
-		if (t && (at = review_throttled(p, t, c, now)))
-			move_to_queue(BPF_FOR_EACH_ITER, p, throttled_queue_of(c), at);
-		else
-			move_to_queue(BPF_FOR_EACH_ITER, p, queue_of(c),
-				      t ? deadline_of(&t->account, level_of(c)) : level_of(c));
+		at = t ? review_throttled(p, t, c, now) : level_of(c);
+		move_to_queue(BPF_FOR_EACH_ITER, p, t ? queue_for(t, c) : queue_of(c), at);
 	}
 	return 0;
 }
 
-/* What has to be done with a waiter before it can be offered to a pick. */
-enum repair {
-	REPAIR_NONE,
-	REPAIR_THROTTLE,
-	REPAIR_REQUEUE,
-};
-
-__noinline enum repair inspect(struct task_struct *p __arg_trusted,
-			       struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
-			       u64 now)
+/* Look at a waiter before it is offered to a pick. Returns its new key if it has to move, or 0. */
+__noinline u64 inspect(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+		       struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	/* A rescue goes ahead, since the watchdog has to see the task on a CPU. */
-	if (!is_boosted(t, BOOST_RESCUE) && is_over_quota(p, t, now) && may_stop_here(p, t))
-		return REPAIR_THROTTLE;
-	return refresh_share(t, c, now) ? REPAIR_REQUEUE : REPAIR_NONE;
+	/* A boost goes ahead, since the watchdog has to see the task on a CPU. */
+	if (t->account.class != CLASS_BOOSTED && is_throttled(p, t, now))
+		return begin_throttle(t, c, now) | 1;
+	return refresh_key(t, c, now) ? key_of(&t->account) | 1 : 0;
 }
 
 /* Offer the first waiters to @pick, and move the one that it takes to the CPU. */
 __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick __arg_nonnull,
-			     enum rank least, u64 now)
+			     u64 now)
 {
-	struct budget offers = { SEARCH_LIMIT }, repairs = { REQUEUE_LIMIT };
+	struct budget offers = { REQUEUE_LIMIT }, repairs = { REQUEUE_LIMIT };
 	struct task_struct *p;
 
 	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
 		struct task_ctx *t = task_ctx(p);
 		enum verdict verdict = VERDICT_TAKE;
+		u64 key;
 
-		if (t && t->member.group != ROOT_GROUP && spend(&repairs)) {
-			enum repair repair = inspect(p, t, c, now);
-
-			if (repair == REPAIR_THROTTLE)
-				move_to_queue(BPF_FOR_EACH_ITER, p, throttled_queue_of(c),
-					      begin_throttle(t, c, now));
-			else if (repair == REPAIR_REQUEUE)
-				move_to_queue(BPF_FOR_EACH_ITER, p, queue_of(c),
-					      deadline_of(&t->account, level_of(c)));
-			if (repair != REPAIR_NONE)
-				continue;
+		if (t && spend(&repairs) && (key = inspect(p, t, c, now))) {
+			move_to_queue(BPF_FOR_EACH_ITER, p, queue_for(t, c), key);
+			continue;
 		}
 		if (t)
-			verdict = rank_with(&t->account, rank_of(t)) < least
+			verdict = keeps_off(t, c, t->since, now)
 					  ? VERDICT_SKIP
 					  : pick_offer(pick, &t->account, p->scx.dsq_vtime);
 		if (verdict == VERDICT_TAKE) {
 			if (!scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL, 0))
 				continue;
-			if (t)
-				show_hold(c, &t->account, rank_of(t), now);
-			c->shown.called = true;
 			if (is_pinned(p))
 				count(dispatch_pinned);
 			else
@@ -112,33 +89,25 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 	return pick->prev_due ? VERDICT_KEEP : VERDICT_SKIP;
 }
 
-/* Choose among the CPU's own tasks of rank @least or more. @prev is NULL if it must stop. */
-__noinline enum verdict pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev,
-				 enum rank least, u64 now)
+/* Choose among the CPU's own tasks. @prev is NULL if it must stop. Returns whether it took one. */
+__noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev, u64 now)
 {
 	const struct account *account = prev ? &prev->account : NULL;
 	u32 yields = prev && c->sched.yielded ? prev->wake.yields : 0;
 	enum verdict verdict;
 	struct pick pick;
 
-	pick_begin(&pick, level_of(c), 0, account, yields);
-	verdict = scan(c, &pick, least, now);
-	if (verdict == VERDICT_SKIP && (pick.skipped || prev)) {
-		pick_again(&pick, &c->shown.runq, nr_runnable(c) <= SEARCH_LIMIT, account, yields);
-		verdict = scan(c, &pick, least, now);
+	pick_begin(&pick, level_of(c), account, yields);
+	verdict = scan(c, &pick, now);
+	/* None is due, so those with credit have left, and the level has fallen behind. */
+	if (verdict == VERDICT_SKIP && pick.skipped) {
+		raise_level(c, pick.nearest);
+		pick_begin(&pick, level_of(c), account, yields);
+		verdict = scan(c, &pick, now);
 	}
-	/* The current task was in no queue, and is one more that may be due before the slice ends.
-	 */
-	if (verdict == VERDICT_TAKE && prev &&
-	    time_before(deadline_of(&prev->account, level_of(c)), c->shown.hold.deadline))
-		pick_skip(&pick, &prev->account);
 	if (verdict == VERDICT_TAKE && prev)
 		prev->wake.yields = 0;
-	c->sched.due_at = now + pick_lasts_ns(&pick, load_of(c));
-	if (verdict == VERDICT_SKIP && !prev && least == RANK_IDLE &&
-	    scx_bpf_dsq_move_to_local(queue_of(c), 0))
-		return VERDICT_TAKE;
-	return verdict == VERDICT_SKIP && prev ? VERDICT_KEEP : verdict;
+	return verdict == VERDICT_TAKE;
 }
 
 /* Charge the current task @p, which is still runnable. Returns whether it may go on. */
@@ -146,40 +115,30 @@ __noinline bool may_go_on(struct task_struct *p __arg_trusted, struct task_ctx *
 			  struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	charge(t, c, now);
-	if (is_slice_over(&t->account) || (t->account.class == CLASS_BOOSTED && t->boost.outside)) {
+	if (is_slice_over(&t->account) || c->sched.yielded || t->account.class == CLASS_BOOSTED) {
 		count(slice_expiries);
-		c->sched.renewed = true;
-		renew(p, &t->account);
+		account_renew(&t->account, &c->shown.runq, slice_of(p));
 	}
-	return t->member.limiter == ROOT_GROUP || !must_throttle(p, t, c, now);
+	return !keeps_off(t, c, now, now) && !is_throttled(p, t, now);
 }
 
 /*
- * @p has won. Should it give up the CPU all the same? The kernel stops and starts the tick only for
- * a task that is just starting to run, and a better CPU can pull only a task that waits.
+ * @p has won, but may give up the CPU all the same. The kernel stops and starts the tick only for a
+ * task that is just starting to run, and a better CPU can pull only a task that waits. Returns the
+ * state that the CPU is to have.
  */
-static __always_inline bool steps_aside(struct task_struct *p, struct task_ctx *t,
-					struct cpu_ctx *c)
+static __always_inline enum cpu_state keep_or_leave(struct task_struct *p, struct task_ctx *t,
+						    struct cpu_ctx *c)
 {
 	s32 better;
 
 	if (is_tickless(c) != can_be_tickless(t, c))
-		return true;
+		return CPU_FREE;
 	if (nr_runnable(c) > 1 || !(has_classes || has_smt) ||
 	    (better = claim_better_cpu(p, c)) < 0)
-		return false;
+		return CPU_RUNNING;
 	ask_to_pull(better, c, SCX_KICK_IDLE);
-	c->sched.resting = true;
-	return true;
-}
-
-/* Should this CPU look for a light task that waits elsewhere, before it goes on with its own tasks?
- */
-static __always_inline bool has_only_hogs(const struct cpu_ctx *c, const struct task_ctx *prev)
-{
-	return nr_cpus > 1 && nr_runnable(c) && !c->sched.yielded &&
-	       !READ_ONCE(c->shown.nr_light) &&
-	       (!prev || (is_hog(&prev->account) && !c->shown.hold.entitled));
+	return CPU_RESTING;
 }
 
 /*
@@ -188,85 +147,86 @@ static __always_inline bool has_only_hogs(const struct cpu_ctx *c, const struct 
  */
 static __always_inline bool pick_for_sibling(struct cpu_ctx *c, const struct task_ctx *prev)
 {
-	if (c->throttle.check_at)
-		arm_timer(c, c->shown.clock);
-	c->sched.due_at = c->shown.clock + slice_ns;
-	return (!prev || c->sched.renewed) && scx_bpf_dsq_move_to_local(queue_of(c), 0);
+	return (!prev || prev->account.left_ns >= prev->account.slice_ns) &&
+	       scx_bpf_dsq_move_to_local(queue_of(c), 0);
 }
 
-/* Returns whether the CPU has a new task, or is to try again. @prev is NULL if the current one must
- * stop. */
-static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, enum rank least,
-				      u64 now)
+/* Returns whether the CPU has a new task, or is to try again. @prev is NULL if it must stop. */
+static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
 {
-	u32 asker;
+	struct cpu_ctx *asker;
 
 	poll_timers(now);
-	if (c->throttle.check_at && !time_before(now, c->throttle.check_at - USEC))
-		release_throttled(c, time_later(now, c->throttle.check_at));
+	if (take_throttle_check(c, now))
+		release_throttled(c, now + USEC);
 	boost_dispatch(c, now);
-	if (READ_ONCE(c->shown.pull) && (asker = __sync_lock_test_and_set(&c->shown.pull, 0))) {
-		release_victim(c);
-		if (pull_from(c, asker - 1, now))
-			return true;
+	if (READ_ONCE(c->shown.pull) && (asker = cpu_ctx(take_pull_request(c))) &&
+	    pull_from(c, asker->id, now)) {
+		/* The task that it took may not be the one that called. */
+		offer_waiters(asker, NULL, now);
+		return true;
 	}
-	if (has_only_hogs(c, prev) && pull_anywhere(c, now))
+	/* An urgent task that waits elsewhere goes before its own, if none of those is urgent. */
+	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&
+	    !c->sched.yielded && pull_anywhere(c, now))
 		return true;
-	if ((prev || scx_bpf_dsq_nr_queued(queue_of(c)) > 0) &&
-	    pick_own(c, prev, least, now) == VERDICT_TAKE)
+	if (scx_bpf_dsq_nr_queued(queue_of(c)) > 0 && pick_own(c, prev, now))
 		return true;
-	return !prev && nr_cpus > 1 && least == RANK_IDLE && pull_anywhere(c, now);
-}
-
-/* Not from update_idle(), which does not follow if the CPU was idle already. */
-static __always_inline void arm_idle_timer(struct cpu_ctx *c, u64 now)
-{
-	u64 at = sooner(c->throttle.check_at, power_idle(c, c->charged_at, now));
-
-	if (c->sched.resting && nr_runnable(c))
-		at = sooner(at, (now + slice_ns) | 1);
-	if (at || c->timer.wanted_at)
-		set_timer(c, at, now);
+	return !prev && nr_cpus > 1 && pull_anywhere(c, now);
 }
 
 /*
- * Called when the slice of @prev has ended or been cut, or @prev has gone to sleep. If it is still
- * runnable it is in no queue yet, and it keeps the CPU only if it is given a slice here.
+ * Called when the turn of @prev has ended, or @prev has gone to sleep. If it is still runnable it
+ * is in no queue yet, and it keeps the CPU only if it is given a slice here.
  */
 void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu);
 	struct task_ctx *t = NULL;
-	enum rank least;
-	bool found;
+	enum cpu_state state;
+	bool found, looks;
 	u64 now;
 
 	if (!c)
 		return;
 	tickless_dispatch(c);
+	c->sched.has_follower = false;
 	/* A task that has gone to sleep has just left its reading. */
-	if (!c->sched.stopped)
-		c->shown.clock = clock_at_switch(c);
-	now = c->sched.picked_at = c->shown.clock;
-	c->shown.called = false;
-	least = sibling_wants_core(c) ? RANK_BATCH : RANK_IDLE;
-	if (prev && is_runnable(prev) && (t = task_ctx(prev)) &&
-	    (!may_go_on(prev, t, c, now) || rank_with(&t->account, rank_of(t)) < least))
+	if (!c->sched.stopped || c->shown.state == CPU_TAKEN)
+		set_clock(c, clock_at_switch(c));
+	now = c->shown.clock;
+	looks = c->sched.look_at && !time_before(now + USEC, c->sched.look_at);
+	if (looks || !nr_runnable(c))
+		c->sched.look_at = 0;
+	if (prev && is_runnable(prev) && (t = task_ctx(prev)) && !may_go_on(prev, t, c, now))
 		t = NULL;
 
-	found = cpu == bpf_get_smp_processor_id() ? find_work(c, t, least, now)
-						  : pick_for_sibling(c, t);
-	show_if_lighter(c);
+	found = cpu == bpf_get_smp_processor_id() ? find_work(c, t, now) : pick_for_sibling(c, t);
 	c->sched.yielded = false;
-	c->sched.resting = !found && !t && least != RANK_IDLE;
-	if (found)
+	show_if_lighter(c);
+	if (looks)
+		offer_waiters(c, NULL, now);
+	if (found) {
+		choose(c, now);
 		return;
-	if (t && prev && is_runnable(prev) && !steps_aside(prev, t, c)) {
-		scx_bpf_task_set_slice(prev, KERNEL_SLICE_NS);
-		begin_slice(prev, t, c, now);
-	} else {
-		arm_idle_timer(c, now);
 	}
+	if (t && prev && is_runnable(prev))
+		state = keep_or_leave(prev, t, c);
+	else
+		state = nr_runnable(c) && sibling_wants_core(c) ? CPU_RESTING : CPU_FREE;
+	if (state == CPU_RUNNING && t && prev) {
+		choose(c, now);
+		scx_bpf_task_set_slice(prev, KERNEL_SLICE_NS);
+		begin_turn(prev, t, c, now);
+		return;
+	}
+	set_cpu_state(c, state);
+	if (state == CPU_RESTING)
+		look_again_in(c, QUANTUM_NS * 2, now);
+	c->sched.look_at = sooner(c->sched.look_at, power_idle(c, c->charged_at, now));
+	/* A task that is still runnable is about to be queued, which plans too. */
+	if (!prev || !is_runnable(prev))
+		plan(c, now);
 }
 
 void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
@@ -280,9 +240,18 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 		update_heap(c, 0);
 	siblings_update(NULL, c);
 	if (!nr_runnable(c))
-		WRITE_ONCE(c->shown.idled_at, c->shown.clock);
-	if ((nr_runnable(c) || c->throttle.check_at) && is_stranded(c))
+		note_idle(c);
+	if ((nr_runnable(c) || c->throttle.check_at) && is_stranded(c)) {
 		set_timer(c, c->shown.clock | 1, c->shown.clock);
-	else if (!c->topology.offline)
-		look_again(c);
+	} else if (c->shown.state != CPU_RESTING && !c->topology.offline) {
+		/*
+		 * It may have found no waiter just before one was listed, and be marked idle just
+		 * after that one looked for an idle CPU. So it tries once more.
+		 */
+		if (any_listed(c->place.llc))
+			kick(cpu, SCX_KICK_IDLE);
+		set_cpu_state(c, CPU_FREE);
+		if (nr_runnable(c))
+			plan(c, c->shown.clock);
+	}
 }

@@ -2,7 +2,7 @@
 /* Opening and closing a task's account. */
 #pragma once
 
-#include "slice.bpf.h"
+#include "turn.bpf.h"
 
 s32 BPF_STRUCT_OPS_SLEEPABLE(now_init_task, struct task_struct *p, struct scx_init_task_args *args)
 {
@@ -33,12 +33,9 @@ __noinline int open_account(struct task_struct *p __arg_trusted)
 		return 0;
 	if (t->cpu < 0) {
 		read_policy(p, t);
-		t->cpu = c->id;
-		t->account.vtime = level_of(c);
-		t->account.share = share_of_weight(t->weight);
-		t->since = clock_now();
-		t->state = p->__state == TASK_NEW ? STATE_NEW : STATE_ASLEEP;
-		t->boost.outside = t->state == STATE_NEW && !(p->flags & PF_KTHREAD);
+		open_task(t, c, p->__state != TASK_NEW, clock_now());
+		if (t->state == STATE_NEW)
+			set_outside(p, t);
 	} else if ((c = cpu_ctx(t->cpu))) {
 		account_pay(&t->account, level_of(c),
 			    at_most(time_delta(p->se.sum_exec_runtime, t->left_ns), CREDIT_NS));
@@ -91,8 +88,8 @@ void BPF_STRUCT_OPS(now_disable, struct task_struct *p)
 	/* It may run on in its new class, and the reading from when it stopped will grow old. */
 	if (home->sched.stopped == (u64)p)
 		home->sched.stopped = 0;
-	change_cpu(t, home, STATE_ASLEEP, now);
-	if (t->member.claim)
+	change_cpu(t, home, STATE_ASLEEP);
+	if (t->member.claim || t->member.active_ns)
 		settle(t, home, false, now);
 	if (t->charged_ns != t->trace.ledger.opened.charged_ns)
 		close_ledger(p, t, now);

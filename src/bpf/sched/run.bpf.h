@@ -12,6 +12,9 @@
 static __always_inline bool needs_new_reading(const struct task_ctx *t, const struct cpu_ctx *c,
 					      const struct task_struct *prev)
 {
+	/* Releasing throttled tasks is work that their quota should not pay for. */
+	if (t->member.limiter != ROOT_GROUP)
+		return true;
 	/* The reading that put a task here serves too, unless a wake-up has to be timed from it. */
 	if (t->since == c->shown.clock)
 		return t->woken;
@@ -23,52 +26,33 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	struct task_struct *prev = bpf_get_current_task_btf();
 	struct cpu_ctx *c = cpu_ctx(cpu_of(p));
 	struct task_ctx *t = task_ctx(p);
-	bool unannounced, picks;
+	bool unpicked;
 	u64 now;
 
 	if (!c || !t)
 		return;
 	if (needs_new_reading(t, c, prev))
-		c->shown.clock = clock_now();
+		set_clock(c, clock_now());
 	now = c->shown.clock;
 	if (c->sched.stopped != (u64)prev)
 		note_return(c, prev, now);
 	c->sched.stopped = 0;
-	c->sched.looked_again = c->sched.resting = false;
-	c->shown.called = false;
-	c->shown.running = true;
+	if (t->state == STATE_WAITING)
+		c->sched.has_follower = false;
 	end_wait(p, t, c, now);
 	t->woken = false;
 
-	/* A running task whose group or policy changes is stopped and started, with no enqueue().
+	/*
+	 * A running task whose group, policy or affinity changes is stopped and started with no
+	 * pick. It goes on with the turn that it had. A task that is astray tries to join its own
+	 * group at once, or it would have a quota beside that of the rest.
 	 */
-	unannounced = t->state != STATE_WAITING || t->cpu != c->id;
-	picks = !time_before(now, c->sched.due_at);
-	if (unannounced) {
-		change_cpu(t, c, STATE_RUNNING, now);
-		member_update(p, t, c, SETTLE_NS, now);
-		c->sched.due_at = time_earlier(c->sched.due_at, now + slice_ns);
-	} else {
-		count_as_light(t, c, false);
-		t->state = STATE_RUNNING;
-		/* Until it has joined its own group, it would have a quota beside that of the rest.
-		 */
-		if (t->member.astray)
-			member_update(p, t, c, 0, now);
-	}
-	begin_slice(p, t, c, now);
-	/* Such a start is no pick, and must not put the next one off. */
-	if (unannounced && nr_runnable(c) > 1 && (picks || is_slice_over(&t->account)))
-		kick(c->id, SCX_KICK_PREEMPT);
-}
-
-static bool must_pick(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
-{
-	if (c->throttle.check_at && !time_before(now, c->throttle.check_at))
-		return true;
-	if (is_tickless(c))
-		return !can_be_tickless(t, c);
-	return !time_before(now, resched_at(c)) || is_over_quota(p, t, now);
+	unpicked = t->state != STATE_WAITING || t->cpu != c->id;
+	set_state(t, c, STATE_RUNNING);
+	if (unpicked || t->member.astray)
+		member_update(p, t, c, unpicked ? SETTLE_NS : 0, now);
+	c->shown.turn.started_at = now;
+	begin_turn(p, t, c, now);
 }
 
 /* With the tick off, another CPU calls this on our behalf once a second. */
@@ -76,34 +60,36 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu_of(p));
 	struct task_ctx *t = task_ctx(p);
-	bool pulls;
-	u64 now;
+	bool ends;
+	u64 at, now;
 
 	if (!c || !t || t->state != STATE_RUNNING) {
 		end_slice(p);
 		return;
 	}
-	now = c->shown.clock = clock_now();
+	set_clock(c, now = clock_now());
 	charge(t, c, now);
-	keep_time(c, now);
+	start_run_time(c, now);
 	member_update(p, t, c, SETTLE_NS / 2, now);
 	update_speed(t, c, now);
 	locks_tick(c->id);
 	poll_timers(now);
 	note_tick(c, p, t, now);
 	keep_ledger(p, t, now);
-	pulls = balance_tick(c, now);
+	balance_tick(c, now);
 
-	if (!pulls && !must_pick(p, t, c, now)) {
-		arm_timer(c, now);
+	/* A lone task needs no timer, but picks too: it may have a better CPU, or a new quota. */
+	at = moment_of(c);
+	ends = is_tickless(c) ? !can_be_tickless(t, c) : !time_before(now, c->shown.turn.ends_at);
+	if (!ends && (!at || time_after(at, now)) && !is_over_quota(p, t, now)) {
+		plan(c, now);
 		return;
 	}
 	if (tick_came_from_user(p))
 		set_outside(p, t);
 	/* A task in a system call may finish it, unless that would keep a wakee waiting. */
 	if (preempt_mode == MODE_AUTO)
-		scx_bpf_task_set_lazy_resched(p, !READ_ONCE(c->shown.nr_light) && !pulls &&
-							 rank_of(t) != RANK_IDLE);
+		scx_bpf_task_set_lazy_resched(p, !has_urgent_waiters(c) && rank_of(t) != RANK_IDLE);
 	end_slice(p);
 }
 
@@ -127,7 +113,6 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 	set_outside(from, t);
 	c->sched.yielded = true;
 	t->wake.yields++;
-	account_end_slice(&t->account);
 	end_slice(from);
 	return false;
 }
@@ -135,14 +120,15 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *t,
 					struct cpu_ctx *c, u64 now)
 {
-	member_sleep(t, c, now);
 	t->since = now;
-	change_state(t, c, c, STATE_ASLEEP, now);
-	keep_ledger(p, t, now);
+	change_state(t, c, c, STATE_ASLEEP);
 	/* A change of its group, policy or affinity looks the same, and is no sleep. */
 	if (!p->__state)
 		return;
-	wake_sleep(t, c, now);
+	member_sleep(t, c, now);
+	keep_ledger(p, t, now);
+	account_sleep(&t->account);
+	t->wake.yields = t->wake.has_woken = 0;
 	warmth_sleep(t, c);
 	exit_sleep(p, t);
 	locks_sleep(p, t, c);
@@ -153,20 +139,24 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu_of(p));
 	struct task_ctx *t = task_ctx(p);
-	/* A real-time task is taking the CPU. */
-	bool displaced = runnable && p->scx.slice;
+	bool displaced;
 	u64 now;
 
 	if (!c)
 		return;
-	c->shown.running = false;
+	/* No pick has come first, so a higher class is taking the CPU. */
+	displaced = runnable && is_running(c) && (p->scx.slice || !c->sched.has_follower);
+	if (is_running(c))
+		set_cpu_state(c, displaced		 ? CPU_TAKEN
+				 : c->sched.has_follower ? CPU_CHOSEN
+							 : CPU_FREE);
 	tickless_stop(c);
 	if (!t || t->state != STATE_RUNNING)
 		return;
 	/* Whatever ended a slice has just left its reading. */
-	if (!runnable || displaced)
-		c->shown.clock = clock_at_switch(c);
-	now = c->trace.stopped_at = c->shown.clock;
+	if (!runnable || displaced || c->sched.has_follower)
+		set_clock(c, clock_at_switch(c));
+	note_stop(c, now = c->shown.clock);
 	c->sched.stopped = (u64)p;
 	charge(t, c, now);
 	if (!runnable) {
@@ -174,17 +164,17 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		return;
 	}
 
-	/* The time that dispatch() took must not count as the next slice's start; see due_at(). */
-	if (c->sched.renewed)
-		t->account.left_ns = t->account.slice_ns;
 	t->since = now;
-	t->state = STATE_STOPPED;
+	change_state(t, c, c, STATE_STOPPED);
 	note_reason(p, t, c);
 	keep_ledger(p, t, now);
 	/* With a slice left, the kernel would keep @p here, where no other CPU can take it. */
+	end_slice(p);
 	if (displaced) {
 		siblings_update(NULL, c);
-		end_slice(p);
+		/* Before 6.19 this does nothing, and cpu_release() hands the follower back. */
+		if (c->sched.has_follower)
+			scx_bpf_reenqueue_local_from_anywhere();
 	}
 	/* Around hotplug we are not asked for work, and older kernels go idle with @p runnable. */
 	if (c->topology.offline)

@@ -1,88 +1,72 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * The waker's side of a wake-up. It runs once, on the waker's CPU: in select_cpu() or, for a task
- * that skips that, in enqueue(). Otherwise enqueue() may run on the wakee's CPU, with no waker.
+ * that skips that, in enqueue(). It changes no account but the wakee's, which nothing else can
+ * reach.
  */
 #pragma once
 
-#include "slice.bpf.h"
+#include "turn.bpf.h"
 
 /*
- * A child takes its parent's credit, and has a copy of its debt. If the parent is still waiting
- * for it when it exits, the parent takes over whatever lag it has then. So a run of short lives is
- * served like one long one. Both happen as @giver, which runs on @here, wakes the other.
+ * A child starts with its parent's lag. If the parent is waiting when it exits, the parent keeps
+ * no more than the child has left. So a run of short lives is served like one long one.
+ *
+ * A thousand children must not multiply either side of that. So what the giver is owed moves, and
+ * no more than a slice of its debt is copied.
  */
-__noinline int inherit(struct task_struct *p __arg_trusted, struct task_ctx *giver __arg_nonnull,
+__noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver __arg_nonnull,
 		       const struct cpu_ctx *here __arg_nonnull)
 {
-	struct task_ctx *t = task_ctx(p);
-	struct runq runq = here->shown.runq;
+	const struct cpu_ctx *home = cpu_ctx(t->cpu);
 	struct account account = giver->account;
-	const struct cpu_ctx *home;
+	struct runq runq = here->shown.runq;
 	u64 now = clock_now();
 
-	if (!t || !(home = cpu_ctx(t->cpu)) ||
-	    (t->state != STATE_NEW && t->wake.heir != bpf_get_current_task_btf()->pid))
+	if (!home)
 		return 0;
 	account_charge(&account, &runq, time_delta(now, here->charged_at));
+	account.vtime = time_earlier(account.vtime, runq.level + to_vt(SLICE_NS, account.share));
+	giver->account.owed_ns = 0;
+	account_return(&t->account, &(struct runq){ level_of(home) },
+		       t->state == STATE_NEW ? CREDIT_NS : idle_sleep_ns(t, home, now));
 	account_inherit(&t->account, level_of(home), &account, runq.level);
 	t->since = now;
-	if (t->state == STATE_NEW) {
-		giver->account.vtime += time_delta(runq.level, account.vtime);
-		giver->wake.heir = p->pid;
-	}
 	return 0;
 }
 
-/* The task that is waking another on @here, or NULL for an interrupt or a task of another class. */
-static __always_inline struct task_ctx *waker_on(const struct cpu_ctx *here)
+/* Note what is waking @p. */
+static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *t,
+					struct cpu_ctx *here)
 {
-	return here->shown.running && !in_interrupt() ? task_ctx(bpf_get_current_task_btf()) : NULL;
-}
+	struct task_struct *current = bpf_get_current_task_btf();
+	bool by_task = !in_interrupt();
+	struct task_ctx *waker = by_task && is_running(here) ? task_ctx(current) : NULL;
 
-/*
- * Describe the wake-up of @p in @here, and return for how long @waker is likely to run on. Sockets
- * and pipes call every message "sync", so only what the waker did last time is believed.
- */
-static __always_inline u64 begin_wakeup(struct task_struct *p, struct task_ctx *waker,
-					struct cpu_ctx *here, bool fork)
-{
-	const struct task_struct *current = bpf_get_current_task_btf();
-	bool first, partner;
-
-	here->sched.wakeup = (struct wakeup){
-		.pid = p->pid,
-		.cpu = here->id,
-		.waker = waker || !in_interrupt() ? current->pid : 0,
-		.cause = CAUSE_INTERRUPT,
-	};
+	note_waker(t, by_task ? current->pid : 0);
+	t->wake.cause = waker ? CAUSE_TASK : CAUSE_INTERRUPT;
 	if (!waker)
-		return NEVER_NS;
-	if (fork || (current->flags & PF_EXITING))
-		inherit(p, waker, here);
-	first = !waker->wake.wakeups++;
-	partner = waker->wake.partner == p->pid;
-	here->sched.wakeup.cause =
-		first && waker->account.class == CLASS_URGENT ? CAUSE_URGENT_TASK : CAUSE_TASK;
-	here->sched.wakeup.partner = partner;
-	if (!partner && !first)
-		here->shown.hold.protected = true;
+		return;
+	if (t->state == STATE_NEW)
+		t->wake.creator = current->pid;
+	if (t->state == STATE_NEW ||
+	    (waker->wake.creator == p->pid && (current->flags & PF_EXITING)))
+		inherit(t, waker, here);
+	/* A boost lasts until the next pick, and a holder that wakes a task has let go of its lock.
+	 */
+	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
+		kick(here->id, SCX_KICK_PREEMPT);
+	member_hand_over(waker, t);
+	if (waker->wake.partner == p->pid)
+		t->wake.cause = CAUSE_PARTNER;
+	else if (waker->wake.has_woken)
+		WRITE_ONCE(here->shown.turn.serving, true);
 	waker->wake.partner = p->pid;
-	locks_waker(waker, here);
-	return first && waker->wake.linger_ns ? waker->wake.linger_ns : NEVER_NS;
+	waker->wake.has_woken = true;
 }
 
-/* The current task of @here has woken another at @now. */
-static __always_inline void time_wakeup(struct cpu_ctx *here, u64 now)
+/* For account_wake(). */
+static __always_inline u64 event_ns(const struct task_ctx *t, u64 now)
 {
-	here->sched.woke_at = now;
-}
-
-static __always_inline void wake_sleep(struct task_ctx *t, struct cpu_ctx *c, u64 now)
-{
-	t->wake.linger_ns =
-		t->wake.wakeups == 1 && !time_before(c->sched.woke_at, c->shown.hold.started_at)
-			? at_most(time_delta(now, c->sched.woke_at), QUANTUM_NS) | 1
-			: 0;
-	t->wake.wakeups = t->wake.yields = 0;
+	return t->wake.cause == CAUSE_INTERRUPT ? time_delta(now, t->since) : 0;
 }

@@ -62,7 +62,7 @@ static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct c
 __noinline u32 reaches_worth_a_move(struct task_struct *p __arg_trusted,
 				    const struct cpu_ctx *prev __arg_nonnull)
 {
-	const struct task_ctx *t = prev->shown.running || prev->shown.called ? task_ctx(p) : NULL;
+	const struct task_ctx *t = is_held(prev) ? task_ctx(p) : NULL;
 	u64 wait_ns, far_ns;
 
 	if (!t)
@@ -72,6 +72,6 @@ __noinline u32 reaches_worth_a_move(struct task_struct *p __arg_trusted,
 	far_ns = at_most(cold_ns(t->topology.warmth, true), QUANTUM_NS);
 	if (wait_ns >= far_ns || !may_run_on(p, prev))
 		return NR_REACHES;
-	wait_ns += hold_wait_ns(&prev->shown.hold, clock_now());
+	wait_ns += turn_wait_ns(&prev->shown.turn, clock_now());
 	return wait_ns >= far_ns ? NR_REACHES : wait_ns >= cold_ns(t->topology.warmth, false);
 }

@@ -41,7 +41,7 @@ void BPF_STRUCT_OPS(now_cpu_offline, s32 cpu)
 	if (!c)
 		return;
 	c->topology.offline = true;
-	WRITE_ONCE(unplugging, true);
+	set_unplugging(true);
 	hand_back(queue_of(c), cpu, true);
 	hand_back(throttled_queue_of(c), cpu, true);
 }
@@ -50,7 +50,7 @@ void BPF_STRUCT_OPS(now_cpu_online, s32 cpu)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu);
 
-	WRITE_ONCE(unplugging, false);
+	set_unplugging(false);
 	if (c && (c->place.traits & CPU_KNOWN))
 		c->topology.offline = false;
 	else

@@ -86,7 +86,7 @@ static __always_inline s32 search_idle(struct task_struct *p, const struct cpu_c
 /* The commonest wake-up needs no search: its own CPU is idle, and no other could be better. */
 static __always_inline bool claim_if_idle(struct task_struct *p, const struct cpu_ctx *c)
 {
-	return !c->shown.running && !is_nohz_full(c) && may_run_on(p, c) && core_is_idle(c->id) &&
+	return !is_held(c) && !is_nohz_full(c) && may_run_on(p, c) && core_is_idle(c->id) &&
 	       scx_bpf_test_and_clear_cpu_idle(c->id);
 }
 
@@ -119,8 +119,8 @@ __noinline s32 claim_better_cpu(struct task_struct *p __arg_trusted,
 {
 	const struct cpu_ctx *sibling = cpu_ctx(c->place.sibling);
 	struct search s = { .need.core = CORE_BIG, .reaches = NR_REACHES };
-	bool shares_core = sibling && sibling->id != c->id && sibling->shown.running &&
-			   !sibling->shown.hold.protected;
+	bool shares_core = sibling && sibling->id != c->id && is_running(sibling) &&
+			   !sibling->shown.turn.urgent;
 
 	if (is_pinned(p) || is_nohz_full(c) || c->topology.offline)
 		return -1;

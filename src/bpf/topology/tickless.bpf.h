@@ -20,21 +20,22 @@ static __always_inline bool can_be_tickless(const struct task_ctx *t, const stru
 /* May the tick be off, though the current task needs it? */
 static __always_inline bool may_lack_tick(const struct cpu_ctx *c)
 {
-	return is_nohz_full(c) && !restarts_tick() && !is_tickless(c) && c->shown.running;
+	return is_nohz_full(c) && !restarts_tick() && !is_tickless(c);
 }
 
-/* @p begins a slice. Whoever queues behind a tickless task kicks the CPU. */
+/* @p begins a turn. */
 static __always_inline void tickless_begin(struct task_struct *p, const struct task_ctx *t,
 					   struct cpu_ctx *c)
 {
 	if (!is_nohz_full(c))
 		return;
 	WRITE_ONCE(c->topology.tickless, can_be_tickless(t, c));
-	scx_bpf_task_set_slice(p, is_tickless(c) ? SCX_SLICE_INF : KERNEL_SLICE_NS);
-	/* No tick will bring these two up to date. */
 	if (is_tickless(c)) {
-		c->shown.hold.protected = false;
+		scx_bpf_task_set_slice(p, SCX_SLICE_INF);
+		/* No tick will bring this up to date. */
 		update_heap(c, load_of(c));
+	} else if (p->scx.slice == SCX_SLICE_INF) {
+		scx_bpf_task_set_slice(p, KERNEL_SLICE_NS);
 	}
 }
 

@@ -11,9 +11,9 @@ void BPF_STRUCT_OPS(now_dump_cpu, struct scx_dump_ctx *dump, s32 cpu, bool idle)
 	if (!c || !(c->place.traits & CPU_KNOWN))
 		return;
 	scx_bpf_dump(
-		"now: llc=%u level=%llu load=%llu runnable=%u running=%u queued=%d throttled=%d\n",
+		"now: llc=%u level=%llu load=%llu runnable=%u state=%u queued=%d throttled=%d\n",
 		c->place.llc, level_of(c), c->shown.runq.load / UNIT, nr_runnable(c),
-		c->shown.running, scx_bpf_dsq_nr_queued(queue_of(c)),
+		c->shown.state, scx_bpf_dsq_nr_queued(queue_of(c)),
 		scx_bpf_dsq_nr_queued(throttled_queue_of(c)));
 }
 

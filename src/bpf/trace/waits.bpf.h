@@ -63,6 +63,11 @@ static void note_throttle(struct task_ctx *t, u64 limiter)
 	t->trace.ledger.entries.throttles++;
 }
 
+static __always_inline void note_stop(struct cpu_ctx *c, u64 now)
+{
+	c->trace.stopped_at = now;
+}
+
 static void trace_init(struct cpu_ctx *c, u64 now)
 {
 	c->trace.held_at = c->trace.stopped_at = c->trace.visited_at = c->trace.returned_at = now;
@@ -141,7 +146,7 @@ static bool is_ordinary_turn(const struct task_ctx *t)
 {
 	if (t->woken || t->trace.reason == WAIT_REALTIME)
 		return false;
-	return !t->account.last_burst_ns || t->account.burst_ns >= ORDINARY_BURST_NS;
+	return !t->account.usual_ns || t->account.burst_ns >= ORDINARY_BURST_NS;
 }
 
 __noinline int record_long_wait(struct task_struct *p __arg_trusted,

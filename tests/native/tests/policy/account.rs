@@ -19,25 +19,6 @@ fn the_weights_are_the_kernels() {
     assert_eq!([i32::MIN, 20].map(|nice| nice_weight(nice)), [1024; 2]);
 }
 
-/// What a task can do without running. Levels move only where `Others` says so.
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Move(usize),
-    Yield,
-    SleepAndWake(bool),
-    /// Other tasks run, and the level of a CPU moves on by this much.
-    Others(usize, u64),
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    prop_oneof![
-        (0..3usize).prop_map(Step::Move),
-        Just(Step::Yield),
-        any::<bool>().prop_map(Step::SleepAndWake),
-        (0..3usize, 0..MS).prop_map(|(cpu, vt)| Step::Others(cpu, vt)),
-    ]
-}
-
 /// All that can happen to an account.
 #[derive(Clone, Copy, Debug)]
 enum Event {
@@ -93,38 +74,10 @@ proptest! {
     fn a_charge_moves_the_task_by_its_share_and_the_level_by_the_load(
         level in moment(), share in share(), others in share(), ran in 0..100 * MS,
     ) {
-        let (mut task, mut cpu) = (task(level, share, 20 * MS), runq { level, load: share + others });
+        let (mut task, mut cpu) = (task(level, share, 20 * MS), cpu(level, share + others));
         charge(&mut task, &mut cpu, ran);
         prop_assert_eq!(task.vtime, level.wrapping_add(to_vt(ran, share)));
         prop_assert_eq!(cpu.level, level.wrapping_add(to_vt(ran, share + others)));
-    }
-
-    #[test]
-    fn saved_credit_leaves_the_level_alone(level in moment(), share in share(), ran in 0..10 * MS) {
-        let mut cpu = runq { level, load: 2 * share };
-        charge(&mut task(level.wrapping_sub(to_vt(12 * MS, share)), share, MS), &mut cpu, ran);
-        prop_assert_eq!(cpu.level, level);
-    }
-
-    #[test]
-    fn credit_and_debt_are_bounded(
-        vtime in moment(), level in moment(), share in share(), load in share(), ran in 0..60_000 * MS, idle in prop_oneof![Just(0), 1..100 * MS],
-    ) {
-        let (mut task, mut cpu) = (task(vtime, share, MS), runq { level, load });
-        come_back(&mut task, &cpu, idle);
-        let credit_ns = to_ns(time_delta(level, task.vtime) as u64, share);
-        prop_assert!(u128::from(credit_ns) * u128::from(load.max(share)) <= u128::from(30 * MS) * u128::from(share));
-        cpu.load += share;
-        charge(&mut task, &mut cpu, ran);
-        prop_assert!(time_delta(task.vtime, cpu.level) as u64 <= to_vt(200 * MS, share));
-    }
-
-    #[test]
-    fn idle_time_clears_a_debt_and_earns_no_more_than_itself(level in moment(), debt in 0..200 * MS, idle in 1..30 * MS) {
-        let share = share_of_weight(1024);
-        let mut task = task(level.wrapping_add(debt), share, MS);
-        come_back(&mut task, &runq { level, load: 0 }, idle);
-        prop_assert_eq!(time_offset(level, task.vtime), idle as i64);
     }
 
     /// Credit is at most 30 ms and debt at most 200, whatever shares the task has had.
@@ -132,15 +85,14 @@ proptest! {
     fn no_sequence_of_events_leaves_a_lag_beyond_its_bound(
         level in moment(), first in share(), others in share(), events in vec(event(), 1..24),
     ) {
-        let (mut own, mut cpu) = (task(level, first, MS), runq { level, load: first + others });
+        let (mut own, mut cpu) = (task(level, first, MS), cpu(level, first + others));
         for event in events {
             match event {
                 Event::Run(ns) => charge(&mut own, &mut cpu, ns),
                 Event::Sleep { level_vt, idle_ns, load } => {
-                    cpu = runq { level: cpu.level.wrapping_add(level_vt), load };
+                    cpu = runq { level: cpu.level.wrapping_add(level_vt), load, ..cpu };
                     come_back(&mut own, &cpu, idle_ns);
-                    renew(&mut own, MS, MS);
-                    wake(&mut own, cpu.level, true);
+                    wake(&mut own, &cpu, MS, level_vt);
                 }
                 Event::Reweigh(share) => reweigh(&mut own, cpu.level, share),
                 Event::Move(to) => change_cpu(&mut own, std::mem::replace(&mut cpu.level, to), to),
@@ -152,10 +104,12 @@ proptest! {
                 }
                 Event::Fork(share) => {
                     let parent = std::mem::replace(&mut own, task(0, share, MS));
+                    come_back(&mut own, &cpu, u64::MAX);
                     inherit(&mut own, cpu.level, &parent, cpu.level);
                 }
             }
             cpu.load = own.share + others;
+            cpu.urgent_load = if urgent(&own) { own.share } else { 0 };
             prop_assert!(credit(&own, cpu.level) <= 30 * MS + 1000, "{event:?}");
             prop_assert!(debt(&own, cpu.level) <= 200 * MS && own.owed_ns <= 20 * MS, "{event:?}");
         }
@@ -168,7 +122,7 @@ proptest! {
     ) {
         let shares = nices.iter().map(|&nice| share_of_weight(nice_weight(nice)));
         let mut tasks: Vec<_> = shares.map(|share| task(level, share, 200 * MS)).collect();
-        let mut cpu = runq { level, load: tasks.iter().map(|task| task.share).sum() };
+        let mut cpu = cpu(level, tasks.iter().map(|task| task.share).sum());
         for ns in slices {
             let next = tasks.iter_mut().min_by_key(|task| time_offset(task.vtime, level));
             charge(next.unwrap(), &mut cpu, ns);
@@ -177,68 +131,32 @@ proptest! {
         prop_assert!(tasks.iter().map(lag).sum::<i64>().abs() < 5000);
     }
 
-    /// The lag stays within what a sleeper may keep, which is the one thing that takes any away.
     #[test]
-    fn no_moves_yields_or_sleeps_create_or_destroy_credit(
-        mut levels in [moment(), moment(), moment()], first in -100_000_000..5_000_000i64, steps in vec(step(), 0..24),
-    ) {
-        let share = share_of_weight(1024);
-        let (mut cpu, mut due) = (0, first);
-        let mut task = task(at(levels[0], -first), share, MS);
-        for step in steps {
-            match step {
-                Step::Move(to) => change_cpu(&mut task, levels[std::mem::replace(&mut cpu, to)], levels[to]),
-                Step::Yield => {
-                    end_slice(&mut task);
-                    renew(&mut task, MS, 20 * MS);
-                }
-                Step::SleepAndWake(event) => {
-                    come_back(&mut task, &runq { level: levels[cpu], load: share }, 0);
-                    wake(&mut task, levels[cpu], event);
-                }
-                Step::Others(other, vt) => {
-                    levels[other] = levels[other].wrapping_add(vt);
-                    due += if other == cpu { vt as i64 } else { 0 };
-                }
-            }
-            prop_assert_eq!(time_offset(levels[cpu], task.vtime), due);
-        }
-    }
-
-    #[test]
-    fn an_heir_has_the_same_lag_in_time(
+    fn an_heir_has_no_more_credit_than_was_left(
         level in moment(), other in moment(), lag in -100_000_000..30_000_000i64, nices in (-20..20, -20..20),
     ) {
         let [own, theirs] = [nices.0, nices.1].map(|nice| share_of_weight(nice_weight(nice)));
         let vt = to_vt(lag.unsigned_abs(), own) as i64 * lag.signum();
-        let mut heir = task(0, theirs, MS);
+        let mut heir = task(other.wrapping_sub(to_vt(10 * MS, theirs)), theirs, MS);
         inherit(&mut heir, other, &task(at(level, -vt), own, MS), level);
         let kept = time_offset(other, heir.vtime);
-        prop_assert!((to_ns(kept.unsigned_abs(), theirs) as i64 * kept.signum() - lag).abs() <= 200);
+        prop_assert!((to_ns(kept.unsigned_abs(), theirs) as i64 * kept.signum() - lag.min(10_000_000)).abs() <= 200);
     }
 
     #[test]
-    fn a_share_that_flickers_changes_no_lag(level in moment(), ns in 0..3 * MS, sign in -1..2i64, share in share(), factor in 1..4u64) {
-        let lag = to_vt(ns, share) as i64 * sign;
-        let mut task = task(at(level, lag), share, MS);
-        reweigh(&mut task, level, share * factor);
-        reweigh(&mut task, level, share);
-        prop_assert_eq!(task.vtime, at(level, lag));
+    fn a_move_keeps_the_lag_and_the_place_in_the_queue(from in moment(), to in moment(), share in share()) {
+        let mut task = wakee(&cpu(from, share), share, MS, 0);
+        let before = [task.vtime, key(&task)].map(|vt| time_offset(vt, from));
+        change_cpu(&mut task, from, to);
+        prop_assert_eq!([task.vtime, key(&task)].map(|vt| time_offset(vt, to)), before);
     }
 
     #[test]
-    fn a_far_greater_share_keeps_the_lag_in_time(level in moment(), ns in 10 * MS..100 * MS, owes: bool, old in 1..1000u64) {
-        let lag = to_vt(ns, old) as i64 * if owes { 1 } else { -1 };
-        let mut task = task(at(level, lag), old, MS);
-        reweigh(&mut task, level, 1 << 20);
+    fn a_change_of_share_keeps_the_lag_as_time(level in moment(), ns in 0..100 * MS, owes: bool, shares in [share(), share()]) {
+        let lag = to_vt(ns, shares[0]) as i64 * if owes { 1 } else { -1 };
+        let mut task = task(at(level, lag), shares[0], MS);
+        reweigh(&mut task, level, shares[1]);
         let kept = if owes { debt(&task, level) } else { credit(&task, level) };
-        prop_assert!(ns.abs_diff(kept) <= 2);
-    }
-
-    #[test]
-    fn a_slice_covers_the_last_two_bursts_within_its_bounds(bursts in [0..10 * MS, 0..10 * MS], longest in MS..20 * MS) {
-        let mut task = account { burst_ns: bursts[0], last_burst_ns: bursts[1], ..task(0, 1, 0) };
-        renew(&mut task, MS / 20, longest);
-        prop_assert!((bursts[0].max(bursts[1]).clamp(MS / 20, longest)..=longest).contains(&task.slice_ns));
+        prop_assert!(ns.abs_diff(kept) <= 250);
     }
 }

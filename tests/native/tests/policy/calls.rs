@@ -18,28 +18,29 @@ by_reference! {
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
     compensate = account_compensate(a: &mut account, own: standing, peer: standing);
-    end_slice = account_end_slice(a: &mut account);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
     boost = account_boost_now(a: &mut account, level: u64);
-    boost_within = account_boost_within(a: &mut account, q: &runq, way: way_out, slice_ns: u64) -> bool;
-    stops_at_exit = must_stop_at_exit(a: &account, level: u64) -> bool;
-    renew = account_renew(a: &mut account, shortest_ns: u64, longest_ns: u64);
+    hasten = account_hasten(a: &mut account, q: &runq, exits: bool);
+    renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
-    wake = account_wake(a: &mut account, level: u64, event: bool);
+    fall_asleep = account_sleep(a: &mut account);
+    wake = account_wake(a: &mut account, q: &runq, slice_ns: u64, event_ns: u64);
+    refuse = account_refuse(a: &mut account, level: u64);
+    is_refused = must_refuse(a: &account, q: &runq) -> bool;
     debt = debt_ns(a: &account, level: u64) -> u64;
     credit = credit_ns(a: &account, level: u64) -> u64;
-    deadline = deadline_of(a: &account, level: u64) -> u64;
-    take_hold = hold_begin(h: &mut hold, a: &account, level: u64, rank: rank, now: u64);
-    make_bid = bid_of(a: &account, level: u64, rank: rank, cause: cause) -> bid;
-    takeover = takeover_ns(b: &bid, h: &hold, q: &runq, now: u64) -> u64;
-    is_victim = is_victim_of(b: &bid, h: &hold, q: &runq, nr_light: u32, now: u64) -> bool;
-    wants_timer = needs_timer(h: &hold, nr_runnable: u32, resched_at: u64, tick_ns: u64, now: u64) -> bool;
+    key = key_of(a: &account) -> u64;
+    urgent = is_urgent(a: &account) -> bool;
+    is_over = is_slice_over(a: &account) -> bool;
+    runway = runway_ns(a: &account, q: &runq) -> u64;
+    describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
+    claim = claimant_of(a: &account, level: u64, rank: rank, by_task: bool) -> claimant;
+    takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
+    is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
-    offer = pick_offer(pick: &mut pick, a: &account, deadline: u64) -> verdict;
-    begin = pick_begin(pick: &mut pick, level: u64, leeway_ns: u64, prev: &account, yields: u32);
-    again = pick_again(pick: &mut pick, q: &mut runq, all: bool, prev: &account, yields: u32);
-    lasts = pick_lasts_ns(pick: &pick, load: u64) -> u64;
+    offer = pick_offer(pick: &mut pick, a: &account, key: u64) -> verdict;
+    begin = pick_begin(pick: &mut pick, level: u64, prev: &account, yields: u32);
     set_quota = quota_init(q: &mut quota, quota_us: u64, period_us: u64, burst_us: u64, seed: u64);
     cost = quota_cost_ns(q: &quota, ran_ns: u64) -> u64;
     expire = quota_expire(q: &quota, paid_at: u64, now: u64) -> u64;
@@ -51,10 +52,33 @@ pub fn task(vtime: u64, share: u64, slice_ns: u64) -> account {
     account { vtime, share, burst_ns: slice_ns, slice_ns, left_ns: slice_ns, ..Default::default() }
 }
 
-pub fn holding(task: &account, level: u64, rank: rank, now: u64) -> hold {
-    let mut hold = hold::default();
-    take_hold(&mut hold, task, level, rank, now);
-    hold
+pub const NICE_0: u64 = 1 << 20;
+
+pub fn cpu(level: u64, load: u64) -> runq {
+    runq { level, load, ..Default::default() }
+}
+
+/// It wakes with all the credit that it may keep, having slept for `event_ns` if that is not 0.
+pub fn wakee(q: &runq, share: u64, usual_ns: u64, event_ns: u64) -> account {
+    let mut task = account { vtime: q.level, share, usual_ns, ..Default::default() };
+    come_back(&mut task, q, u64::MAX);
+    wake(&mut task, q, 3 * crate::MS, event_ns);
+    task
+}
+
+pub fn turn_of(task: &account, rank: rank, now: u64) -> turn {
+    let mut turn = turn::default();
+    describe(&mut turn, task, rank, now);
+    turn
+}
+
+/// Which of the waiters, in order of their keys, takes the CPU from `prev`.
+pub fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Option<usize> {
+    let mut pick = pick::default();
+    begin(&mut pick, level, prev, yields);
+    let verdicts = waiters.iter().map(|waiter| offer(&mut pick, waiter, key(waiter)));
+    let first = verdicts.enumerate().find(|(_, verdict)| *verdict != verdict::VERDICT_SKIP);
+    first.filter(|(_, verdict)| *verdict == verdict::VERDICT_TAKE).map(|(index, _)| index)
 }
 
 pub fn quota_of(quota_us: u64, period_us: u64, burst_us: u64, seed: u64) -> quota {

@@ -59,12 +59,6 @@ proptest! {
     }
 
     #[test]
-    fn a_sleeper_counts_for_no_longer_than_it_earned(slept: u64, earned: u64, advance: u64) {
-        prop_assert!(earning_ns(slept, earned, advance) <= slept.min(32 * MS));
-        prop_assert_eq!(earning_ns(slept, 0, advance), 0);
-    }
-
-    #[test]
     fn quota_costs_are_exact(quota in 1000..1u64 << 40, period in 1000..=1_000_000u64, ran in 0..60_000 * MS) {
         let cost = cost(&quota_of(quota, period, 0, 0), ran);
         prop_assert_eq!(u128::from(cost), u128::from(ran) * u128::from(period) / u128::from(quota));

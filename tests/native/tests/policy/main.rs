@@ -7,6 +7,7 @@ mod decisions;
 mod heap;
 mod limits;
 mod place;
+mod sequences;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0-only
+//! The invariants of one CPU's accounts, over any sequence of wake-ups and run times. The events are
+//! arbitrary; what real tasks do on a real kernel is for the audit.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use scx_now_native::rank::RANK_NORMAL;
+use scx_now_native::*;
+
+use crate::calls::*;
+use crate::{MS, moment, seeded};
+
+const SLICE: u64 = 3 * MS;
+
+/// Task 0 is a hog, so the CPU never idles.
+struct Accounts {
+    q: runq,
+    tasks: Vec<account>,
+    runnable: Vec<usize>,
+}
+
+impl Accounts {
+    fn new(level: u64, nices: &[i32]) -> Self {
+        let new = |&nice| task(level, share_of_weight(nice_weight(nice)), SLICE);
+        let mut this =
+            Self { q: cpu(level, 0), tasks: nices.iter().map(new).collect(), runnable: vec![0] };
+        this.count();
+        this
+    }
+
+    fn count(&mut self) {
+        let tasks = || self.runnable.iter().map(|&index| &self.tasks[index]);
+        self.q.load = tasks().map(|task| task.share).sum();
+        self.q.urgent_load = tasks().filter(|task| urgent(task)).map(|task| task.share).sum();
+    }
+
+    /// With all the credit that it may keep, as a thread would that has never run.
+    fn wake(&mut self, index: usize) {
+        if !self.runnable.contains(&index) {
+            come_back(&mut self.tasks[index], &self.q, u64::MAX);
+            wake(&mut self.tasks[index], &self.q, SLICE, 0);
+            self.runnable.push(index);
+            self.count();
+        }
+    }
+
+    fn pick(&mut self) -> usize {
+        for &index in &self.runnable {
+            if is_refused(&self.tasks[index], &self.q) {
+                refuse(&mut self.tasks[index], self.q.level);
+            }
+        }
+        self.count();
+        let mut order = self.runnable.clone();
+        order.sort_by_key(|&index| time_offset(key(&self.tasks[index]), self.q.level));
+        let waiters = Vec::from_iter(order.iter().map(|&index| self.tasks[index]));
+        let not_due = task(self.q.level.wrapping_add(1 << 60), 1, SLICE);
+        if let Some(place) = choose(self.q.level, &not_due, 0, &waiters) {
+            return order[place];
+        }
+        self.q.level =
+            waiters.iter().map(|task| task.vtime).reduce(|a, b| time_earlier(a, b)).unwrap();
+        self.pick()
+    }
+
+    /// One turn, which ends in a sleep if the task wants no more than `burst_ns`.
+    fn turn(&mut self, burst_ns: u64) -> (usize, u64) {
+        let index = self.pick();
+        let most_ns = runway(&self.tasks[index], &self.q).min(SLICE);
+        let ran_ns = if index == 0 { most_ns } else { most_ns.min(burst_ns) };
+        charge(&mut self.tasks[index], &mut self.q, ran_ns);
+        if index > 0 && ran_ns == burst_ns {
+            fall_asleep(&mut self.tasks[index]);
+            self.runnable.retain(|&other| other != index);
+        } else if is_over(&self.tasks[index]) {
+            renew(&mut self.tasks[index], &self.q, SLICE);
+        }
+        self.count();
+        (index, ran_ns)
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    /// Up to `most` sleepers are runnable at once, but any number take turns, each with full credit.
+    #[test]
+    fn credit_is_never_made(
+        level in moment(), hog in -5..=5, nice in -5..=5, most in 1..4usize,
+        events in vec((1..100usize, 20_000..2 * MS), 2000..4000),
+    ) {
+        let mut cpu = Accounts::new(level, &[vec![hog], vec![nice; 99]].concat());
+        let (own, theirs) = (cpu.tasks[0].share as f64, cpu.tasks[1].share as f64);
+        let part = own / (own + most as f64 * theirs);
+        let (mut time, mut work, mut waited) = (0, 0, 0);
+        for (sleeper, burst_ns) in events {
+            (0..most).for_each(|nth| if cpu.runnable.len() <= most { cpu.wake(1 + (sleeper + nth) % 99) });
+            let (index, ran_ns) = cpu.turn(burst_ns);
+            time += ran_ns;
+            (work, waited) = if index == 0 { (work + ran_ns, 0) } else { (work, waited + ran_ns) };
+            prop_assert!(waited as f64 <= (30 * MS) as f64 + 2.0 * SLICE as f64 / part, "it waited {waited}");
+            prop_assert!(work as f64 >= 0.7 * part * time as f64 - (30 * MS) as f64, "{work} of {time}");
+        }
+    }
+
+    #[test]
+    fn busy_tasks_get_their_shares_to_within_a_slice(level in moment(), nices in vec(-20..20, 2..12)) {
+        let mut cpu = Accounts::new(level, &nices);
+        cpu.runnable = Vec::from_iter(0..nices.len());
+        let (mut time, mut work) = (0, vec![0; nices.len()]);
+        for _ in 0..2000 {
+            let (index, ran_ns) = cpu.turn(u64::MAX);
+            (time, work[index]) = (time + ran_ns, work[index] + ran_ns);
+            for (task, &work) in cpu.tasks.iter().zip(&work) {
+                let due = time as f64 * task.share as f64 / cpu.q.load as f64;
+                prop_assert!((work as f64 - due).abs() <= 1.1 * SLICE as f64 + due / 1000.0);
+            }
+        }
+    }
+
+    /// Threads of one pool wake while others run, in whatever order and with whatever credit.
+    #[test]
+    fn the_first_to_come_is_served_first(level in moment(), usual_ns in 10_000..MS / 2, events in vec((1..20usize, any::<bool>()), 1..30)) {
+        let mut cpu = Accounts::new(level, &[0; 20]);
+        cpu.tasks.iter_mut().skip(1).for_each(|task| task.usual_ns = usual_ns);
+        for (sleeper, runs) in events {
+            let first = cpu.runnable.get(1).map(|&index| turn_of(&cpu.tasks[index], RANK_NORMAL, 0));
+            cpu.wake(sleeper);
+            let who = claim(&cpu.tasks[sleeper], cpu.q.level, RANK_NORMAL, false);
+            prop_assert!(first.is_none_or(|turn| !takes(&who, &turn, &cpu.q, 0)));
+            let first = cpu.runnable[1];
+            if runs {
+                prop_assert_eq!(cpu.turn(usual_ns).0, first);
+            }
+        }
+    }
+}
