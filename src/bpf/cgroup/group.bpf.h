@@ -130,10 +130,10 @@ __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 			  v->earning);
 	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
-	/* While the group is in its parent's load, its sleepers add nothing there. */
-	v->active_ns = g->claim ? 0
-				: time_delta(v->active_ns, 0) * v->weight /
-					  at_least(load, at_least(v->weight, 1));
+	/* While others keep the group in its parent's load, its sleepers add nothing there. */
+	v->active_ns = g->claim && width ? 0
+					 : time_delta(v->active_ns, 0) * v->weight /
+						   at_least(load, at_least(v->weight, 1));
 	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight));
 	v->weight = g->weight;
 	if (g->parent != ROOT_GROUP)
