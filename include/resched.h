@@ -92,22 +92,24 @@ static inline bool needs_timer(const struct turn *turn, u32 nr_runnable, u64 now
 struct claimant {
 	u64 share;
 	u64 request_ns;
+	u64 most_load; /* of a CPU that it may move to */
 	u8 rank;
 	u8 class;
 	bool by_task; /* it was woken by one */
 	bool in_debt; /* by more than a slice */
 };
 
-static __always_inline struct claimant claimant_of(const struct account *a, u64 level,
+static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
 						   enum rank rank, bool by_task)
 {
 	return (struct claimant){
 		.by_task = by_task,
 		.share = a->share,
 		.request_ns = request_ns(a),
+		.most_load = a->class == CLASS_EVENT ? NEVER_NS : q->load + a->share,
 		.rank = rank_with(a, rank),
 		.class = a->class,
-		.in_debt = time_after(a->vtime, level) && debt_ns(a, level) > SLICE_NS,
+		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
 }
 
@@ -138,13 +140,16 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 		       to_vt(at_least(turn->usual_ns, time_delta(now, turn->woke_at)), turn->share);
 }
 
-/* Should a task that has a choice of CPUs go to this one? It leaves urgent equals alone. */
+/*
+ * Should a task that has a choice of CPUs go to this one? It leaves urgent equals alone. Nor may a
+ * crowd gather on a heavy CPU just because its task is easy to preempt, and undo the balance.
+ */
 static __always_inline bool is_victim_of(const struct claimant *who, const struct turn *turn,
 					 const struct runq *q, u64 now)
 {
 	if (is_nearly_idle(q->load, who->share) && who->rank >= turn->rank)
 		return true;
-	return (!q->urgent_load || turn->rank == RANK_IDLE) && preempts(who, turn, q, now);
+	return q->load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) && preempts(who, turn, q, now);
 }
 
 /*

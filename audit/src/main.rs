@@ -67,14 +67,18 @@ struct Opts {
 /// Of the scheduler that is audited, and of EEVDF on the same kernel.
 type Studios = [Studio; 2];
 
-/// Each broken promise, with its story.
-fn judge(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<Vec<(usize, String)>> {
+/// Each broken promise with its story, and how near to its bound the worst of the others came.
+fn judge(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<(Vec<(usize, String)>, f64)> {
     let evidence = Evidence::of(scenario, studios[0].record(scenario)?)?;
     if opts.events {
         evidence.events.iter().for_each(|event| println!("{event}"));
     }
+    let nearest = |eevdf| {
+        let parts = evidence.extremes(eevdf).into_iter().map(|finding| finding.excess);
+        parts.filter(|&part| part <= 1.0).fold(0.0, f64::max)
+    };
     if evidence.findings(None).is_empty() {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), nearest(None)));
     }
     let eevdf = Evidence::of(scenario, studios[usize::from(!opts.eevdf)].record(scenario)?)?;
     let theirs = eevdf.findings(Some(&eevdf));
@@ -85,13 +89,13 @@ fn judge(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<Vec<(usi
         };
         (finding.promise, format!("{}  {control}\n", evidence.explain(finding)))
     };
-    Ok(evidence.findings(Some(&eevdf)).iter().map(story).collect())
+    Ok((evidence.findings(Some(&eevdf)).iter().map(story).collect(), nearest(Some(&eevdf))))
 }
 
 /// Drops programs and changes for as long as the promise is still broken.
 fn shrink(opts: &Opts, studios: &Studios, mut scenario: Scenario, promise: usize) -> Scenario {
     let still_fails = |less: &Scenario| {
-        judge(opts, studios, less).is_ok_and(|broken| broken.iter().any(|it| it.0 == promise))
+        judge(opts, studios, less).is_ok_and(|(broken, _)| broken.iter().any(|it| it.0 == promise))
     };
     let mut needed = 0;
     while let Some(less) = scenario.smaller().into_iter().nth(needed) {
@@ -103,13 +107,11 @@ fn shrink(opts: &Opts, studios: &Studios, mut scenario: Scenario, promise: usize
     scenario
 }
 
-/// Returns the report of a failure.
-fn audit(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Option<String> {
-    let broken = match judge(opts, studios, scenario) {
-        Ok(broken) => broken,
-        Err(error) => return Some(format!("It did not run to its end: {error:#}\n{scenario}")),
-    };
-    let first = broken.first()?.0;
+/// Returns how near it came to a bound, or the report of a failure.
+fn audit(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<f64, String> {
+    let (broken, nearest) = judge(opts, studios, scenario)
+        .map_err(|error| format!("It did not run to its end: {error:#}\n{scenario}"))?;
+    let Some(&(first, _)) = broken.first() else { return Ok(nearest) };
     let mut report = String::from_iter(broken.into_iter().map(|(_, story)| story));
     let least = match opts.no_shrink {
         true => scenario.clone(),
@@ -119,7 +121,7 @@ fn audit(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Option<String> 
         report,
         "These lines break promise {first}; save them as a file to run them again:\n{least}"
     );
-    Some(report)
+    Err(report)
 }
 
 fn scenarios(opts: &Opts) -> Result<Vec<(String, Scenario)>> {
@@ -174,8 +176,8 @@ fn run(opts: &Opts) -> Result<()> {
         let report = audit(opts, studios, scenario);
         let seconds = began.elapsed().as_secs();
         match report {
-            None => println!("{name}: ok, in {seconds} s"),
-            Some(report) => {
+            Ok(nearest) => println!("{name}: ok, in {seconds} s, at {nearest:.2} of a bound"),
+            Err(report) => {
                 println!("{name}: FAILED, in {seconds} s\n{report}");
                 failed.lock().map(|mut failed| failed.push(name)).ok().context("a job panicked")?;
             }

@@ -80,7 +80,7 @@ fn in_ms(ns: i64) -> String {
 }
 
 fn worst(findings: impl IntoIterator<Item = Finding>) -> Option<Finding> {
-    findings.into_iter().filter(|it| it.excess > 1.0).max_by(|a, b| a.excess.total_cmp(&b.excess))
+    findings.into_iter().max_by(|a, b| a.excess.total_cmp(&b.excess))
 }
 
 impl<'a> Evidence<'a> {
@@ -177,6 +177,11 @@ impl<'a> Evidence<'a> {
     /// The worst breach of each promise. Two of them allow whatever happens under EEVDF, so without
     /// its evidence they report what only might be one.
     pub fn findings(&self, eevdf: Option<&Evidence>) -> Vec<Finding> {
+        Vec::from_iter(self.extremes(eevdf).into_iter().filter(|it| it.excess > 1.0))
+    }
+
+    /// The same, with those that stay within their bounds.
+    pub fn extremes(&self, eevdf: Option<&Evidence>) -> Vec<Finding> {
         if self.events.is_empty() {
             return Vec::from_iter(self.complaints());
         }

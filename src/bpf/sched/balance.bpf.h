@@ -44,7 +44,7 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 		return false;
 	own = standing_of(c, now);
 	peer = standing_of(from, now);
-	who = claimant_of(&t->account, level_of(from), rank_of(t), false);
+	who = claimant_of(&t->account, &from->shown.runq, rank_of(t), false);
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
@@ -174,7 +174,7 @@ __noinline s32 waiters_victim(struct task_struct *p __arg_trusted,
 	struct claimant who = { .share = EQUAL_FACTOR * load_of(c), .rank = RANK_NORMAL };
 
 	if (is_urgent(&t->account))
-		who = claimant_of(&t->account, level_of(c), rank_of(t), t->woken);
+		who = claimant_of(&t->account, &c->shown.runq, rank_of(t), t->woken);
 	return find_victim_near(p, &who, c);
 }
 

@@ -44,7 +44,7 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 			struct cpu_ctx *c __arg_nonnull, enum cause cause, bool by_current)
 {
 	struct claimant who =
-		claimant_of(&t->account, level_of(c), rank_of(t), cause >= CAUSE_TASK);
+		claimant_of(&t->account, &c->shown.runq, rank_of(t), cause >= CAUSE_TASK);
 	u64 now = c->shown.clock;
 
 	if (!is_held(c) || preempt_mode == MODE_OFF ||
@@ -58,7 +58,7 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 	if (is_running(c) && !c->sched.has_follower && preempt(p, t, c, by_current, now))
 		return true;
 	/* It has won the CPU, so it does not line up behind those that have not. */
-	t->account.key -= is_urgent(&t->account) ? c->shown.runq.served_vt : 0;
+	t->account.key -= is_urgent(&t->account) ? c->shown.runq.served_ns : 0;
 	turn_cut(&c->shown.turn, now);
 	return false;
 }

@@ -54,7 +54,7 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), event_ns(t, now));
-	who = claimant_of(&a, runq.level, rank_of(t), t->wake.cause != CAUSE_INTERRUPT);
+	who = claimant_of(&a, &runq, rank_of(t), t->wake.cause != CAUSE_INTERRUPT);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));
 	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&

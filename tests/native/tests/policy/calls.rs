@@ -24,8 +24,8 @@ by_reference! {
     renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
     fall_asleep = account_sleep(a: &mut account);
-    wake = account_wake(a: &mut account, q: &runq, slice_ns: u64, event_ns: u64);
-    refuse = account_refuse(a: &mut account, level: u64);
+    wake = account_wake(a: &mut account, q: &mut runq, slice_ns: u64, event_ns: u64);
+    refuse = account_refuse(a: &mut account, q: &mut runq);
     is_refused = must_refuse(a: &account, q: &runq) -> bool;
     debt = debt_ns(a: &account, level: u64) -> u64;
     credit = credit_ns(a: &account, level: u64) -> u64;
@@ -34,7 +34,7 @@ by_reference! {
     is_over = is_slice_over(a: &account) -> bool;
     runway = runway_ns(a: &account, q: &runq) -> u64;
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
-    claim = claimant_of(a: &account, level: u64, rank: rank, by_task: bool) -> claimant;
+    claim = claimant_of(a: &account, q: &runq, rank: rank, by_task: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
@@ -62,7 +62,7 @@ pub fn cpu(level: u64, load: u64) -> runq {
 pub fn wakee(q: &runq, share: u64, usual_ns: u64, event_ns: u64) -> account {
     let mut task = account { vtime: q.level, share, usual_ns, ..Default::default() };
     come_back(&mut task, q, u64::MAX);
-    wake(&mut task, q, 3 * crate::MS, event_ns);
+    wake(&mut task, &mut { *q }, 3 * crate::MS, event_ns);
     task
 }
 

@@ -28,7 +28,7 @@ proptest! {
             boost(&mut current, level);
         }
         let timer = wakee(&q, NICE_0, usual, 1000 * MS);
-        let (who, turn) = (claim(&timer, level, RANK_NORMAL, false), turn_of(&current, RANK_NORMAL, now));
+        let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false), turn_of(&current, RANK_NORMAL, now));
         prop_assert!(takes(&who, &turn, &q, now) && is_victim(&who, &turn, &q, now));
         prop_assert!(time_before(key(&timer), key(&current)));
     }
@@ -39,7 +39,7 @@ proptest! {
     ) {
         let q = cpu(level, NICE_0);
         let [current, waiter] = bursts.map(|usual| wakee(&q, NICE_0, usual, event));
-        let takes = takes(&claim(&waiter, level, RANK_NORMAL, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
+        let takes = takes(&claim(&waiter, &q, RANK_NORMAL, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
         prop_assert_eq!(takes, 4 * bursts[1] < bursts[0]);
     }
 
@@ -50,7 +50,7 @@ proptest! {
     ) {
         let q = runq { lent_ns, ..cpu(level, shares[0] + shares[1]) };
         let tasks = [0, 1].map(|i| wakee(&q, shares[i], bursts[i], u64::from(events[i]) * 1000 * MS));
-        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], level, ranks[a], false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
+        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], &q, ranks[a], false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
         prop_assert!(!(wins(0, 1) && wins(1, 0)));
         prop_assert!(!wins(0, 1) || ranks[0] as u32 >= ranks[1] as u32);
         prop_assert!(wins(0, 1) || ranks[0] == RANK_IDLE || ranks[1] != RANK_IDLE);

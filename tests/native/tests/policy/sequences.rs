@@ -38,7 +38,7 @@ impl Accounts {
     fn wake(&mut self, index: usize) {
         if !self.runnable.contains(&index) {
             come_back(&mut self.tasks[index], &self.q, u64::MAX);
-            wake(&mut self.tasks[index], &self.q, SLICE, 0);
+            wake(&mut self.tasks[index], &mut self.q, SLICE, 0);
             self.runnable.push(index);
             self.count();
         }
@@ -47,7 +47,7 @@ impl Accounts {
     fn pick(&mut self) -> usize {
         for &index in &self.runnable {
             if is_refused(&self.tasks[index], &self.q) {
-                refuse(&mut self.tasks[index], self.q.level);
+                refuse(&mut self.tasks[index], &mut self.q);
             }
         }
         self.count();
@@ -126,7 +126,7 @@ proptest! {
         for (sleeper, runs) in events {
             let first = cpu.runnable.get(1).map(|&index| turn_of(&cpu.tasks[index], RANK_NORMAL, 0));
             cpu.wake(sleeper);
-            let who = claim(&cpu.tasks[sleeper], cpu.q.level, RANK_NORMAL, false);
+            let who = claim(&cpu.tasks[sleeper], &cpu.q, RANK_NORMAL, false);
             prop_assert!(first.is_none_or(|turn| !takes(&who, &turn, &cpu.q, 0)));
             let first = cpu.runnable[1];
             if runs {
