@@ -18,7 +18,7 @@ CLANG_FORMAT ?= $(call versioned,clang-format)
 
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := --release --locked
-C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/bpf/*/*.h src/compare/*.c bench/src/*.c user/src/*.c)
+C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/bpf/*/*.h src/probe/*.c bench/src/*.c user/src/*.c)
 TEST_SEEDS := 304,309,310,317,331
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
@@ -90,14 +90,17 @@ install:
 	install -D $(BIN)/scx_now $(DESTDIR)$(PREFIX)/bin/scx_now
 	$(BIN)/scx_now_packaging $(DESTDIR)$(PREFIX)/share
 	install -d $(DESTDIR)$(PREFIX)/lib/systemd/system
-	sed 's|@PREFIX@|$(PREFIX)|' packaging/scx_now.service >$(DESTDIR)$(PREFIX)/lib/systemd/system/scx_now.service
-	install -Dm644 packaging/alerts.yml $(DESTDIR)$(PREFIX)/share/scx_now/alerts.yml
+	for unit in scx_now.service scx_now-observe.service; do \
+		sed 's|@PREFIX@|$(PREFIX)|' packaging/$$unit packaging/sandbox.ini \
+			>$(DESTDIR)$(PREFIX)/lib/systemd/system/$$unit || exit; \
+	done
+	install -Dm644 -t $(DESTDIR)$(PREFIX)/share/scx_now packaging/alerts.yml docs/usage.md docs/rollout.md
 	test -e $(DESTDIR)/etc/default/scx_now || install -Dm644 packaging/default $(DESTDIR)/etc/default/scx_now
 
 # The user's /etc/default/scx_now stays.
 uninstall:
 	cd $(DESTDIR)$(PREFIX) && rm -rf bin/scx_now lib/systemd/system/scx_now.service share/scx_now \
-		share/man/man8/scx_now.8 share/bash-completion/completions/scx_now \
+		lib/systemd/system/scx_now-observe.service share/man/man8/scx_now.8 share/bash-completion/completions/scx_now \
 		share/zsh/site-functions/_scx_now share/fish/vendor_completions.d/scx_now.fish
 
 deb: build

@@ -3,7 +3,7 @@
  * What the policy needs in order to compile both for BPF and for the host.
  *
  * Times and virtual times wrap, so they are only ever compared and subtracted through the time
- * helpers. BPF gets those from the scx headers; the host gets the few lines below.
+ * helpers. The scheduler gets those from the scx headers; the host and the probe get these.
  */
 #pragma once
 
@@ -21,7 +21,9 @@ typedef uint32_t u32;
 typedef uint64_t u64;
 typedef int32_t s32;
 typedef int64_t s64;
+#endif
 
+#ifndef __SCX_COMMON_BPF_H
 static inline bool time_before(u64 a, u64 b)
 {
 	return (s64)(a - b) < 0;

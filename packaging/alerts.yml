@@ -8,6 +8,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is back on the kernel's scheduler; see journalctl -u scx_now"
+      - alert: ScxNowEjected
+        expr: increase(scx_now_ejections_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The kernel ejected scx_now on {{ $labels.instance }}; scx_now --status says why"
       - alert: ScxNowRestarting
         expr: resets(scx_now_wakeups_total[30m]) > 2
         labels: {severity: warning}
@@ -46,6 +51,14 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "cpu.max holds {{ $labels.cgroup }} back for {{ $value | humanizePercentage }} of its time"
+      - alert: ScxNowCgroupThrottledPeriods
+        expr: >
+          increase(scx_now_cgroup_throttled_periods_total[5m])
+          / increase(scx_now_cgroup_periods_total[5m]) > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "cpu.max holds {{ $labels.cgroup }} back in {{ $value | humanizePercentage }} of its periods"
       # In place of an alert on cpu.stat's throttled_usec, for services that answer requests.
       - alert: ScxNowCgroupSlowWakeups
         expr: >

@@ -4,8 +4,9 @@
 %global _lto_cflags %{nil}
 
 Name:           scx_now
-Version:        0.1.0
-Release:        1%{?dist}
+Version:        0.2.0
+# `git archive` writes the commit's time and hash here.
+Release:        $Format:%ct.g%h$%{?dist}
 Summary:        CPU scheduler in which a task that uses less than its share runs now
 License:        GPL-2.0-only
 Source0:        %{name}-%{version}.tar.gz
@@ -27,16 +28,17 @@ make
 make install PREFIX=%{_prefix} DESTDIR=%{buildroot}
 
 %preun
-%{?systemd_preun:%systemd_preun scx_now.service}
+%{?systemd_preun:%systemd_preun scx_now.service scx_now-observe.service}
 
 %postun
-%{?systemd_postun_with_restart:%systemd_postun_with_restart scx_now.service}
+%{?systemd_postun_with_restart:%systemd_postun_with_restart scx_now.service scx_now-observe.service}
 
 %files
 %license LICENSE
 %config(noreplace) /etc/default/scx_now
 %{_bindir}/scx_now
 %{_prefix}/lib/systemd/system/scx_now.service
+%{_prefix}/lib/systemd/system/scx_now-observe.service
 %{_datadir}/scx_now
 %{_datadir}/bash-completion/completions/scx_now
 %{_datadir}/fish/vendor_completions.d/scx_now.fish

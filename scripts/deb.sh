@@ -17,7 +17,7 @@ logged deb make install PREFIX=/usr DESTDIR="$root"
 gzip -9n "$root/usr/share/man/man8/scx_now.8"
 mv "$root/usr/share/zsh/site-functions" "$root/usr/share/zsh/vendor-completions"
 install -Dm644 LICENSE "$root/usr/share/doc/scx-now/copyright"
-install -Dt "$root/DEBIAN" packaging/postinst packaging/prerm
+install -Dt "$root/DEBIAN" packaging/postinst packaging/prerm packaging/postrm
 echo /etc/default/scx_now >"$root/DEBIAN/conffiles"
 
 # dpkg-shlibdeps insists on this file.
@@ -40,6 +40,7 @@ Description: CPU scheduler in which a task that uses less than its share runs no
  beside builds and batch jobs. It needs Linux 6.12 or later with sched_ext.
 CONTROL
 
+rm -f "$bin"/scx-now_*.deb
 package=$bin/scx-now_${version}_$architecture.deb
 logged deb dpkg-deb --root-owner-group --build "$root" "$package"
 say "Built $package"

@@ -27,6 +27,7 @@ struct Report {
     blockers: Vec<String>,
     can_run: bool,
     running: bool,
+    caveats: Vec<&'static str>,
 }
 
 fn offers(has: Features) -> Vec<Offer> {
@@ -84,6 +85,7 @@ pub fn report(opts: &Opts) -> Result<()> {
         features: offers(Features::detect()),
         can_run: blockers.is_empty(),
         running,
+        caveats: Vec::from_iter(kernel::numa_caveat()),
         blockers,
     };
     let mut out = std::io::stdout();
@@ -101,6 +103,9 @@ pub fn report(opts: &Opts) -> Result<()> {
         }
         for blocker in &report.blockers {
             writeln!(out, "{:21}{blocker}", "blocked")?;
+        }
+        for caveat in &report.caveats {
+            writeln!(out, "\n{}", crate::text::wrap(caveat))?;
         }
         if report.can_run {
             let already = if running { ", and is running" } else { "" };

@@ -2,12 +2,13 @@
 //! The command line. Everything out of range is refused here, with exit code 2.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgGroup, CommandFactory, Parser, ValueEnum};
+use regex::bytes::Regex;
 use scx_utils::libbpf_clap_opts::LibbpfOpts;
 
 pub use crate::power::Power;
@@ -38,13 +39,14 @@ pub enum Clock {
 #[derive(Debug, Parser)]
 #[command(
     name = "scx_now",
-    version,
+    version = crate::VERSION,
     about = "A CPU scheduler: a task that uses less than its share runs now",
     long_about = "A CPU scheduler: a task that uses less than its share runs now.\n\n\
         Run it as root, with no options. It schedules every normal task until it gets SIGINT or \
         SIGTERM, and then the kernel's own scheduler takes over again.",
     after_long_help = "SECS is a number of seconds, or has a unit, as in 500ms, 60s or 5m.\n\n\
         SCX_TIMEOUT_MS sets the kernel's watchdog, from 100 to 30000 (the default).\n\n\
+        SCX_NOW_ANY_6_12=1 lets it run on a 6.12 whose fixes are newer than its number.\n\n\
         The exit code is 0 after a clean stop or SysRq-S, 1 after a failure or an ejection, and 2 \
         for a usage error.",
     group = ArgGroup::new("report").args(["stats", "monitor", "top", "waits", "compare", "check", "status"]),
@@ -59,21 +61,25 @@ pub struct Opts {
     #[arg(long, value_name = "SECS", value_parser = interval, allow_hyphen_values = true)]
     pub monitor: Option<Duration>,
 
-    /// Show a live table of cgroups under a running scx_now: CPU used and due, waits, throttling
+    /// Schedule nothing, and serve --top, --waits and --metrics under whichever scheduler there is
+    #[arg(long, conflicts_with_all = ["monitor", "compare", "check", "status"])]
+    pub observe: bool,
+
+    /// Show a live table of cgroups: CPU used and due, waits, throttling
     #[arg(long, value_name = "SECS", value_parser = interval)]
     #[arg(num_args = 0..=1, default_missing_value = "1", allow_negative_numbers = true)]
     pub top: Option<Duration>,
 
-    /// Show the longest recent waits under a running scx_now, and their reasons
+    /// Show the longest recent waits, and their reasons
     #[arg(long)]
     pub waits: bool,
 
-    /// With --waits or --top: only this cgroup and those below it, by its path, its unit, a
+    /// With --waits, --top or --compare: only this cgroup and those below it, by its path, its unit, a
     /// container's id or a pod's UID
     #[arg(long, value_name = "CGROUP")]
     pub cgroup: Option<OsString>,
 
-    /// With --waits: only this thread or process, by its number or its name. With --top: its cgroup
+    /// With --waits or --compare: only this thread or process, by its number or its name. With --top: its cgroup
     #[arg(long)]
     pub pid: Option<String>,
 
@@ -89,11 +95,19 @@ pub struct Opts {
     #[arg(long, value_name = "SCHEDULER", value_parser = words)]
     pub with: Option<Words>,
 
-    /// With --compare: a command to time under each scheduler, as the user who called sudo
+    /// With --compare: a command to time under each scheduler, as the user who called sudo, doas or pkexec
     #[arg(last = true)]
     pub command: Vec<OsString>,
 
-    /// Say whether scx_now is running, since when, and whether anything is degraded
+    /// With a command: judge by the figure that the first group finds in its output; more is better
+    #[arg(long, value_name = "REGEX", value_parser = pattern, conflicts_with = "less")]
+    pub more: Option<Regex>,
+
+    /// The same for a figure of which less is better
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    pub less: Option<Regex>,
+
+    /// Say whether scx_now is running and how, whether anything is degraded, and why it last ended
     #[arg(long)]
     pub status: bool,
 
@@ -170,13 +184,16 @@ fn keep_libbpf_for_long_help(arg: Arg) -> Arg {
 impl Opts {
     /// clap's own `requires` is content with any option of the same group.
     fn unmet_need(&self) -> Option<&'static str> {
-        let (filters, compares) = (self.waits || self.top.is_some(), self.compare.is_some());
+        let compares = self.compare.is_some();
+        let filters = self.waits || self.top.is_some() || compares;
+        let has_figure = self.more.is_some() || self.less.is_some();
         let needs = [
-            (self.cgroup.is_some() && !filters, "--cgroup needs --waits or --top"),
-            (self.pid.is_some() && !filters, "--pid needs --waits or --top"),
+            (self.cgroup.is_some() && !filters, "--cgroup needs --compare, --waits or --top"),
+            (self.pid.is_some() && !filters, "--pid needs --compare, --waits or --top"),
             (self.since.is_some() && !self.waits, "--since needs --waits"),
             (self.with.is_some() && !compares, "--with needs --compare"),
             (!self.command.is_empty() && !compares, "a command after -- needs --compare"),
+            (has_figure && self.command.is_empty(), "--more and --less need --compare, and a command after --"),
         ];
         needs.into_iter().find_map(|(unmet, words)| unmet.then_some(words))
     }
@@ -290,12 +307,18 @@ fn words(text: &str) -> Result<Words, String> {
     words.map(Words).ok_or("give a command with its quotes closed, such as 'scx_lavd -v'".into())
 }
 
+fn pattern(text: &str) -> Result<Regex, String> {
+    let regex = regex::bytes::RegexBuilder::new(text).multi_line(true).build();
+    let advice = "put the figure in a group, as in 'Requests/sec:\\s+([0-9.]+)'";
+    Some(regex.map_err(|error| error.to_string())?).filter(|it| it.captures_len() > 1).ok_or(advice.into())
+}
+
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let port = |text: &str, host: Ipv4Addr| text.parse().ok().map(|port: u16| (host, port).into());
+    let port = |text: &str, host: IpAddr| text.parse().ok().map(|port: u16| (host, port).into());
     let address: Option<SocketAddr> = match text.strip_prefix(':') {
-        Some(rest) => port(rest, Ipv4Addr::UNSPECIFIED),
+        Some(rest) => port(rest, Ipv6Addr::UNSPECIFIED.into()),
         // A name's IPv4 address comes first, since that is where a bare port listens.
-        None => port(text, Ipv4Addr::LOCALHOST).or_else(|| text.to_socket_addrs().ok()?.min()),
+        None => port(text, Ipv4Addr::LOCALHOST.into()).or_else(|| text.to_socket_addrs().ok()?.min()),
     };
     address
         .filter(|address| address.port() != 0)
@@ -312,6 +335,6 @@ mod tests {
         assert!(spans.iter().all(|span| *span == Ok(Duration::from_secs(90))), "{spans:?}");
         let shown = |text| address(text).unwrap().to_string();
         let addresses = ["9477", "localhost:9477", ":9477", "[::1]:9477"].map(shown);
-        assert_eq!(addresses, ["127.0.0.1:9477", "127.0.0.1:9477", "0.0.0.0:9477", "[::1]:9477"]);
+        assert_eq!(addresses, ["127.0.0.1:9477", "127.0.0.1:9477", "[::]:9477", "[::1]:9477"]);
     }
 }

@@ -19,11 +19,11 @@ pub struct Exit<'a> {
     pub dump: &'a [u8],
 }
 
-/// What to do after an exit that was no failure.
+/// What to do after an exit that was no failure, and its reason.
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    Stop,
-    Restart,
+    Stop(String),
+    Restart(String),
 }
 
 /// Builds an [`Exit`] from a loaded skeleton that has `UEI_DEFINE(uei)`.
@@ -58,10 +58,10 @@ impl Exit<'_> {
         if self.kind < ScxExitKind::Error as i32 {
             if self.code as u64 & *scx_utils::SCX_ECODE_ACT_RESTART != 0 {
                 log::info!("restarting: {why}");
-                return Ok(Next::Restart);
+                return Ok(Next::Restart(why));
             }
             log::info!("detached: {why}");
-            return Ok(Next::Stop);
+            return Ok(Next::Stop(why));
         }
 
         let lines = text::until_nul(self.dump).split(|&byte| byte == b'\n');

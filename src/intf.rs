@@ -15,5 +15,4 @@ macro_rules! plain_data {
         unsafe impl bytemuck::Pod for $name {}
     )*};
 }
-pub(crate) use plain_data;
-plain_data!(cpu_place, llc_shape, notice, counters, wait_slot, cgroup_totals);
+plain_data!(cpu_place, llc_shape, notice, counters, wait_slot, cgroup_totals, tally);

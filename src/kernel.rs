@@ -204,9 +204,11 @@ pub fn blockers(own_config: bool) -> Vec<String> {
         ));
     }
     // A distribution that has taken scx_bpf_now() from 6.14 has the fixes, whatever its number.
-    if is_early_6_12(&release()) && !Features::detect().cached_clock {
+    let vouched_for = std::env::var_os("SCX_NOW_ANY_6_12").is_some_and(|value| value == "1");
+    if is_early_6_12(&release()) && !vouched_for && !Features::detect().cached_clock {
         found.push(format!(
-            "sched_ext has known faults in Linux {}; boot 6.12.11 or later",
+            "sched_ext has known faults in Linux {}; boot 6.12.11 or later, or set SCX_NOW_ANY_6_12=1 \
+             if your distribution has taken those fixes",
             release()
         ));
     }
@@ -225,15 +227,52 @@ pub fn blockers(own_config: bool) -> Vec<String> {
              boot without it, and use nohz_full= or a cpuset partition"
         ));
     }
+    found.extend(lockdown());
     found
+}
+
+/// Why no BPF program may read the kernel's memory, as a sentence with its fix.
+pub(crate) fn lockdown() -> Option<String> {
+    let is_booted_so = || read("/proc/cmdline").is_some_and(|line| line.contains("lockdown=confidentiality"));
+    let modes = read("/sys/kernel/security/lockdown");
+    modes.map_or_else(is_booted_so, |modes| modes.contains("[confidentiality]")).then(|| {
+        "the kernel is locked down for confidentiality, which bars BPF from reading it; \
+         boot with lockdown=integrity"
+            .into()
+    })
+}
+
+/// Whichever scheduler has the normal tasks, in one word.
+pub(crate) fn scheduler_label() -> String {
+    let is_old = procfs::KernelVersion::current().is_ok_and(|own| own < procfs::KernelVersion::new(6, 6, 0));
+    match attached_scheduler() {
+        Some(name) if is_own(&name) => "scx_now".into(),
+        // The rest is its version.
+        Some(name) => name.split('_').take_while(|word| !word.contains('.')).collect::<Vec<_>>().join("_"),
+        None => if is_old { "cfs" } else { "eevdf" }.into(),
+    }
+}
+
+/// A caveat for a machine with several NUMA nodes.
+pub(crate) fn numa_caveat() -> Option<&'static str> {
+    crate::sysfs::cpu_list("devices/system/node/has_memory").is_ok_and(|nodes| nodes.len() > 1).then_some(
+        "This machine has several NUMA nodes. Under sched_ext the kernel moves no pages between \
+         them, so memory that one thread fills for all the others stays on that thread's node.",
+    )
 }
 
 /// Fails with the first reason why this process cannot attach a scheduler.
 pub fn require_ready(own_config: bool) -> Result<()> {
+    require_able(own_config)?;
+    occupant().map_or(Ok(()), |occupant| bail!(occupant))
+}
+
+/// The same, whatever is attached now.
+pub(crate) fn require_able(own_config: bool) -> Result<()> {
     if !nix::unistd::geteuid().is_root() {
         bail!("only root can change the scheduler; run this with sudo");
     }
-    match blockers(own_config).into_iter().next().or_else(occupant) {
+    match blockers(own_config).into_iter().next() {
         Some(blocker) => bail!(blocker),
         None => Ok(()),
     }

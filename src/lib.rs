@@ -8,12 +8,16 @@ pub mod cli;
 mod compare;
 pub mod cores;
 pub mod exit;
+mod handover;
+mod history;
 mod intf;
 pub mod kernel;
 mod memory;
 mod names;
 mod notices;
+mod observe;
 mod power;
+mod probe;
 mod scheduler;
 mod service;
 pub mod stats;
@@ -33,6 +37,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use log::LevelFilter;
 
+/// The release and, after a `+`, the time and the hash of the commit.
+pub const VERSION: &str = env!("SCX_NOW_VERSION");
+
 /// Does what the command line asks for.
 pub fn run(opts: cli::Opts) -> Result<()> {
     init_logging(opts.verbose);
@@ -42,10 +49,12 @@ pub fn run(opts: cli::Opts) -> Result<()> {
         check::report(&opts)
     } else if opts.status {
         stats::status::show(opts.json)
+    } else if opts.observe {
+        observe::run(&opts)
     } else if opts.waits {
-        stats::wait_table::show(&opts)
+        stats::wait_table::show(stats::client::Client::of_any(), &opts)
     } else if let Some(interval) = opts.top {
-        stats::top::show(interval, &opts)
+        stats::top::show(stats::client::Client::of_any(), interval, &opts)
     } else if let Some(span) = opts.compare {
         compare::run(span, &opts)
     } else if let Some(interval) = opts.monitor {

@@ -20,9 +20,10 @@ fn stem(name: &str) -> &str {
     [".service", ".scope", ".slice"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
 }
 
-/// From `cri-containerd-ID.scope`, `docker-ID.scope` and their like, or a bare id.
+/// From `cri-containerd-ID.scope`, `docker-ID.scope` and their like, or a bare id. CRI-O's monitor of
+/// a container has the same id, and is not that container.
 fn container_in(name: &str) -> Option<&str> {
-    let id = stem(name).rsplit('-').next()?;
+    let id = stem(name).rsplit('-').next().filter(|_| !name.contains("-conmon-"))?;
     (id.len() == 64 && id.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(id)
 }
 
@@ -37,6 +38,16 @@ fn pod_in(name: &str) -> Option<String> {
 pub fn container_id(path: &str) -> Option<&str> {
     let mut inside_the_pod = path.rsplit('/').take_while(|name| pod_in(name).is_none());
     inside_the_pod.find_map(container_in)
+}
+
+/// Whether the id is in the cgroup's own name, and not in that of one above it.
+pub fn is_container(path: &str) -> bool {
+    path.rsplit('/').next().and_then(container_in).is_some()
+}
+
+/// How far below a pod's cgroup this one is, if it is in a pod.
+pub fn depth_in_pod(path: &str) -> Option<usize> {
+    path.rsplit('/').position(|name| pod_in(name).is_some())
 }
 
 pub fn pod_uid(path: &str) -> Option<String> {
@@ -72,7 +83,9 @@ fn candidates(all: &[PathBuf], named: &Path) -> Vec<PathBuf> {
     };
     let mut found = outermost(&|path| cgroups::is_within(path, named));
     if found.is_empty() {
-        found = outermost(&|path| named.to_str().is_some_and(|named| answers_to(path, named)));
+        // Kubernetes writes a container's id as `containerd://ID`.
+        let named = named.to_str().and_then(|named| named.rsplit("://").next());
+        found = outermost(&|path| named.is_some_and(|named| answers_to(path, named)));
     }
     found.sort();
     found
@@ -92,6 +105,11 @@ pub fn find_cgroup(named: &Path) -> Result<Option<PathBuf>> {
         );
     }
     Ok(found.pop())
+}
+
+/// The same for one that has to be there.
+pub fn require_cgroup(named: &Path) -> Result<PathBuf> {
+    find_cgroup(named)?.ok_or_else(|| no_cgroup(named))
 }
 
 /// A slip of the keyboard must not pass for a service that never waits.
@@ -140,7 +158,7 @@ mod tests {
         let all: Vec<PathBuf> = paths
             .map(String::from)
             .into_iter()
-            .chain([pod(), container()])
+            .chain([pod(), container(), container().replace("cri-containerd", "crio-conmon")])
             .map(From::from)
             .collect();
         let find = |named: &str| {
@@ -153,6 +171,7 @@ mod tests {
             [find(UID), find("pod1a2b3c4d"), find("0123456")],
             [[pod()], [pod()], [container()]]
         );
+        assert_eq!(find(&format!("containerd://{}", "0123456789abcdef".repeat(4))), [container()]);
         assert!(find("01").is_empty() && find("ap").is_empty());
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use libbpf_rs::skel::Skel;
-use libbpf_rs::{Link, MapCore, MapFlags, MapHandle, OpenObject, ProgramInput};
+use libbpf_rs::{Link, MapCore, MapFlags, OpenObject, ProgramInput};
 use nix::time::ClockId;
 use scx_utils::{scx_ops_attach, scx_ops_load, scx_ops_open, uei_exited};
 
@@ -19,9 +19,9 @@ use crate::exit::Next;
 use crate::kernel::{self, Features, ops_flag};
 use crate::power::Power;
 use crate::skel::{BpfSkel, BpfSkelBuilder, OpenBpfSkel};
-use crate::stats::Maps;
+use crate::stats::{Maps, Origin};
 use crate::topology::Machine;
-use crate::{exit_of, intf, notices};
+use crate::{cgroups, exit_of, handover, intf, notices};
 
 /// `NR_CORES * NR_REACHES` in `topology/cores.bpf.h`.
 const SEARCHES_PER_LLC: u32 = 15;
@@ -29,8 +29,9 @@ const SEARCHES_PER_LLC: u32 = 15;
 const MASK_TRIES: u32 = 10_000;
 
 pub struct Scheduler<'obj> {
-    skel: BpfSkel<'obj>,
+    /// It has to go first: the kernel cancels the timers of a map that nobody has open.
     link: Option<Link>,
+    skel: BpfSkel<'obj>,
     machine: Machine,
     power: Power,
     saving_power: Arc<AtomicBool>,
@@ -89,16 +90,20 @@ impl<'obj> Scheduler<'obj> {
     }
 
     pub fn maps(&self) -> Result<Maps> {
-        Ok(Maps {
-            counters: MapHandle::try_from(&self.skel.maps.counters)?,
-            long_waits: MapHandle::try_from(&self.skel.maps.long_waits)?,
-            cgroup_totals: MapHandle::try_from(&self.skel.maps.cgroup_totals)?,
-            roster: Default::default(),
+        let maps = &self.skel.maps;
+        let origin = Origin::Scheduler {
             clock: self.skel.progs.read_clock.as_fd().try_clone_to_owned()?,
-            attached_at: std::time::Instant::now(),
             power: self.power,
             saving_power: self.saving_power.clone(),
-        })
+        };
+        Maps::new([&maps.counters, &maps.long_waits, &maps.cgroup_totals], origin)
+    }
+
+    /// Ends the process's part, and leaves the scheduler attached for the next one.
+    pub fn hand_over(self) -> Result<()> {
+        let maps = &self.skel.maps;
+        let with_callbacks = [&maps.timers, &maps.lock_watches, &maps.exits].map(AsFd::as_fd);
+        handover::leave(&Vec::from_iter(self.link.iter().map(AsFd::as_fd).chain(with_callbacks)))
     }
 
     /// Becomes readable once the kernel has taken the scheduler off.
@@ -162,6 +167,7 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machi
     settings.count_clock = opts.count_clock;
     settings.force_heap = opts.force_heap;
     settings.partial = opts.partial;
+    settings.hierarchy = cgroups::HIERARCHY.id;
     settings.nr_cpus = cpus;
     settings.nr_llcs = domains;
     settings.has_timers = has.timers;

@@ -9,9 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::signal::{SigSet, Signal};
 
 use crate::cli::{Clock, Opts};
 use crate::exit::Next;
+use crate::handover::{self, Predecessor};
+use crate::history::History;
 use crate::kernel::{self, Features};
 use crate::scheduler::Scheduler;
 use crate::stats::{self, Source};
@@ -21,12 +24,28 @@ const FOLLOW_MS: u16 = 2000;
 static ATTACHED: AtomicBool = AtomicBool::new(false);
 static SIGNALLED: AtomicBool = AtomicBool::new(false);
 
+/// For SIGINT, SIGTERM and, except under nohup, SIGHUP. Call before any other thread starts.
+pub fn on_signal(handler: impl FnMut() + Send + 'static) -> Result<()> {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    if status.is_ok_and(|status| status.sigign >> (Signal::SIGHUP as u32 - 1) & 1 == 1) {
+        SigSet::from(Signal::SIGHUP).thread_block()?;
+    }
+    Ok(ctrlc::set_handler(handler)?)
+}
+
+/// Does nothing unless systemd has asked for it.
+pub fn report_ready() {
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        log::warn!("cannot tell systemd that scx_now has started: {error}");
+    }
+}
+
 /// Until the scheduler is attached there is nothing to undo, and loading can take seconds, so a
 /// signal ends the process there and then. The kernel detaches whatever a process leaves behind.
 /// After that, a signal makes the returned pipe readable.
 fn catch_signals() -> Result<PipeReader> {
     let (reader, mut writer) = std::io::pipe()?;
-    ctrlc::set_handler(move || {
+    on_signal(move || {
         SIGNALLED.store(true, Ordering::SeqCst);
         if !ATTACHED.load(Ordering::SeqCst) {
             std::process::exit(0);
@@ -57,7 +76,7 @@ fn announce(opts: &Opts, has: Features) {
         false => "ktime",
     };
     let lazy = if has.lazy_preemption { "native" } else { "fallback" };
-    let (version, release) = (env!("CARGO_PKG_VERSION"), kernel::release());
+    let (version, release) = (crate::VERSION, kernel::release());
     log::info!(
         "scx_now {version} attached: Linux {release}, clock {clock}, lazy preemption {lazy}"
     );
@@ -66,7 +85,8 @@ fn announce(opts: &Opts, has: Features) {
 pub fn run(opts: &Opts) -> Result<()> {
     crate::memory::share_one_arena();
     let signal = catch_signals()?;
-    kernel::require_ready(true)?;
+    let mut predecessor = Predecessor::inherit()?;
+    if predecessor.is_some() { kernel::require_able(true) } else { kernel::require_ready(true) }?;
     opts.check_files()?;
     let has = Features::detect();
     let source = Source::default();
@@ -86,9 +106,10 @@ pub fn run(opts: &Opts) -> Result<()> {
             Err(_) if kernel::hotplugs() != hotplugs => continue,
             loaded => loaded?,
         };
+        predecessor.take().into_iter().for_each(Predecessor::dismiss);
         if let Err(error) = scheduler.attach() {
             // A CPU may have come or gone, or another scheduler got there first.
-            if scheduler.has_exited() && scheduler.detach()? == Next::Restart {
+            if scheduler.has_exited() && matches!(scheduler.detach()?, Next::Restart(_)) {
                 continue;
             }
             kernel::require_ready(true)?;
@@ -97,19 +118,26 @@ pub fn run(opts: &Opts) -> Result<()> {
         ATTACHED.store(true, Ordering::SeqCst);
         source.set(Some(scheduler.maps()?));
         // Only now, since launching takes the socket away from whoever has it.
-        socket = socket.or_else(|| stats::socket::launch(&source));
+        socket = socket.or_else(|| stats::socket::launch(&source, stats::socket::SCHEDULER));
         crate::memory::release();
+        handover::take_restart_mark();
+        History::note_attach();
         announce(opts, has);
-        // Does nothing unless systemd has asked for it.
-        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-            log::warn!("cannot tell systemd that the scheduler is attached: {error}");
-        }
+        report_ready();
 
         attend(&mut scheduler, signal.as_fd())?;
         source.set(None);
-        let next = scheduler.detach()?;
+        if !scheduler.has_exited() && handover::take_restart_mark() {
+            History::note_exit("a restart of the service".into(), false);
+            return scheduler.hand_over();
+        }
+        let next = scheduler.detach();
+        match &next {
+            Ok(Next::Stop(why) | Next::Restart(why)) => History::note_exit(why.clone(), false),
+            Err(ejection) => History::note_exit(ejection.to_string(), true),
+        }
         ATTACHED.store(false, Ordering::SeqCst);
-        if next == Next::Stop || SIGNALLED.load(Ordering::SeqCst) {
+        if matches!(next?, Next::Stop(_)) || SIGNALLED.load(Ordering::SeqCst) {
             return Ok(());
         }
     }

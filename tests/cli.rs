@@ -37,6 +37,11 @@ fn a_value_out_of_range_is_a_usage_error_that_gives_the_range() {
         ("--with scx_simple", "--compare"),
         ("--compare 2 --with \"", "quotes"),
         ("-- true", "--compare"),
+        ("--compare 2 --more (.)", "a command after --"),
+        ("--compare 2 --more rate -- true", "in a group"),
+        ("--compare 2 --less ( -- true", "unclosed group"),
+        ("--compare 2 --more (.) --less (.) -- true", "cannot be used with"),
+        ("--observe --compare 2", "cannot be used with"),
         ("--stats 5parsecs", "with a unit"),
         ("--json", "--stats"),
         ("--stats 1 --monitor 1", "cannot be used with"),
@@ -89,6 +94,9 @@ fn every_statistic_is_described() {
 }
 
 #[test]
-fn the_version_is_the_packages() {
-    assert_eq!(scx_now("-V", None), (Some(0), format!("scx_now {}\n", env!("CARGO_PKG_VERSION"))));
+fn the_version_has_the_release_and_the_commit() {
+    assert_eq!(scx_now("-V", None), (Some(0), format!("scx_now {}\n", scx_now::VERSION)));
+    let (release, commit) = scx_now::VERSION.split_once('+').unwrap();
+    let (time, hash) = commit.split_once(".g").unwrap();
+    assert!(release == env!("CARGO_PKG_VERSION") && time.parse::<u64>().is_ok() && hash.len() >= 7);
 }

@@ -35,6 +35,8 @@ dpkg -i /*.deb
 [ "$(systemctl is-enabled scx_now)" = disabled ]
 is scx_now inactive
 zgrep -q 'slice.*us' /usr/share/man/man8/scx_now.8.gz
+zgrep -q REASONS /usr/share/man/man8/scx_now.8.gz
+dpkg --compare-versions "$(dpkg-query -Wf '${Version}' scx-now)" gt 0.2.0
 grep -q -- --waits /usr/share/bash-completion/completions/scx_now
 
 printf '[Service]\nExecStart=/bin/sleep 999\n' | tee /etc/systemd/system/scx{,_loader}.service
@@ -73,9 +75,30 @@ sed -i /nowhere/d /etc/default/scx_now
 
 systemctl start scx_now
 started 4
+
+# An upgrade leaves the kernel's scheduler in charge for a small part of the time that it takes.
+(while sleep 0.05; do state; done >/tmp/states) 2>/dev/null &
+dpkg -i /*.deb
+kill $!
+started 5
+[ "$((5 * $(grep -c disabled /tmp/states)))" -lt "$(wc -l </tmp/states)" ]
+scx_now --status | grep 'last exit: a restart'
+[ "$(systemctl show -P NFileDescriptorStore scx_now)" = 0 ]
+
+systemctl start scx_now-observe
+is scx_now inactive
+[ "$(state)" = disabled ]
+busybox wget -qO- http://127.0.0.1:9477/metrics | grep 'scx_now_wakeups_total{scheduler="eevdf"}'
+scx_now --waits
+systemctl start scx_now
+is scx_now-observe inactive
+
 dpkg -r scx-now
 [ "$(state)" = disabled ]
 grep 9477 /etc/default/scx_now
+[ -L /etc/systemd/system/multi-user.target.wants/scx_now.service ]
+dpkg -P scx-now
+[ ! -L /etc/systemd/system/multi-user.target.wants/scx_now.service ]
 "#;
 
 fn boot(image: &Image, command: &str) -> Result<()> {
@@ -125,14 +148,17 @@ fn make_install_keeps_settings_and_uninstall_leaves_only_them() -> Result<()> {
 }
 
 /// What every package holds, whatever else its format adds or compresses.
-const PACKAGED: [&str; 8] = [
+const PACKAGED: [&str; 11] = [
     "etc/default/scx_now",
     "usr/bin/scx_now",
+    "usr/lib/systemd/system/scx_now-observe.service",
     "usr/lib/systemd/system/scx_now.service",
     "usr/share/bash-completion/completions/scx_now",
     "usr/share/fish/vendor_completions.d/scx_now.fish",
     "usr/share/man/man8/scx_now.8",
     "usr/share/scx_now/alerts.yml",
+    "usr/share/scx_now/rollout.md",
+    "usr/share/scx_now/usage.md",
     "usr/share/zsh/site-functions/_scx_now",
 ];
 

@@ -2,6 +2,7 @@
 //! Writes the man page and the shell completions of scx_now below a `share` directory.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -22,9 +23,9 @@ fn main() -> Result<()> {
         file.with_context(|| format!("cannot write {}", path.display()))
     };
     let mut command = scx_now::cli::Opts::command();
-    clap_mangen::Man::new(command.clone())
-        .section("8")
-        .render(&mut create("man/man8/scx_now.8")?)?;
+    let mut page = create("man/man8/scx_now.8")?;
+    clap_mangen::Man::new(command.clone()).section("8").render(&mut page)?;
+    page.write_all(include_bytes!("../manual.roff"))?;
     for (shell, name) in COMPLETIONS {
         clap_complete::generate(shell, &mut command, "scx_now", &mut create(name)?);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What the loader and the BPF side share. */
+/* What the loader shares with the scheduler and the probe. */
 #pragma once
 
 #ifndef __VMLINUX_H__
@@ -118,7 +118,7 @@ enum wait_reason {
 struct task_name {
 	u64 cgroup_id;
 	u32 pid;
-	u32 padding;
+	u32 over_share; /* it was in debt, as far as is known */
 	char comm[NAME_LEN];
 };
 
@@ -152,6 +152,12 @@ struct wait_slot {
 	struct long_wait latest; /* the longest in the latest second */
 };
 
+/* A count of the periods of a quota in which something happened. */
+struct periods {
+	u64 count;
+	u64 last_at;
+};
+
 /* What the tasks in a cgroup and below it have had, since the scheduler attached. */
 struct cgroup_totals {
 	u64 parent;
@@ -160,6 +166,7 @@ struct cgroup_totals {
 	u64 weight_us;	  /* each task's weight, times how long it was active */
 	u64 throttles;	  /* by its own quota */
 	u64 throttled_ns; /* likewise */
+	struct periods periods, throttled_periods;
 	u64 limiter;	  /* the cgroup whose quota last held one of its tasks back */
 	/* The task under a quota that has used most CPU time of late, and its part of a CPU. */
 	struct task_name spender;
@@ -168,4 +175,14 @@ struct cgroup_totals {
 	u64 wake_wait_ns;
 	u64 waited_ns[NR_WAIT_REASONS]; /* after a wake-up or not */
 	u64 waits[CGROUP_WAIT_BUCKETS];
+};
+
+/* For --compare: what the tasks of one cgroup got on one CPU. */
+struct tally {
+	u64 ran_ns;
+	u64 waited_ns;
+	u64 switches;
+	u64 moves;
+	u64 calls;
+	u64 waits[WAIT_BUCKETS];
 };

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 //! The programs that a comparison starts: the user's command, and a rival scheduler. Neither gets
-//! a shell, and neither outlives this process.
+//! a shell, and each is told to end if this process dies.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -10,12 +11,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Gid, Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
+use nix::unistd::{Pid, setgid, setgroups, setsid, setuid};
 
-use crate::{kernel, text};
+use super::caller::Caller;
+use crate::{kernel, service, text};
 
 /// For a rival to attach or to detach.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// For a program to clean up.
+const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
 enum Event {
@@ -32,7 +36,7 @@ impl Events {
     pub fn catch_signals() -> Result<Self> {
         let (sender, receiver) = channel();
         let own = sender.clone();
-        ctrlc::set_handler(move || _ = sender.send(Event::Interrupted))?;
+        service::on_signal(move || _ = sender.send(Event::Interrupted))?;
         Ok(Self(own, receiver))
     }
 
@@ -40,76 +44,49 @@ impl Events {
         ensure!(self.1.recv_timeout(span).is_err(), INTERRUPTED);
         Ok(())
     }
+
+    /// At a signal its whole group is told to end. That is killed after a while, or at a second.
+    pub fn wait_for(&self, mut child: Child) -> Result<ExitStatus> {
+        let (group, done) = (Pid::from_raw(child.id() as i32), self.0.clone());
+        std::thread::spawn(move || drop(done.send(Event::Exited(child.wait()))));
+        if let Event::Exited(status) = self.1.recv()? {
+            return Ok(status?);
+        }
+        let (mut is_there, began) = (killpg(group, Signal::SIGTERM).is_ok(), Instant::now());
+        log::info!("waiting for the command to end");
+        while is_there && began.elapsed() < GRACE && !matches!(self.1.recv_timeout(POLL), Ok(Event::Interrupted)) {
+            is_there = killpg(group, None).is_ok();
+        }
+        if is_there {
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+        bail!(INTERRUPTED)
+    }
 }
 
-#[derive(Clone)]
-struct Identity {
-    uid: Uid,
-    gid: Gid,
-    groups: Vec<Gid>,
-    user: Option<User>,
-}
-
-/// The user who called sudo, if one did.
-fn caller() -> Result<Option<Identity>> {
-    let id = |name| {
-        let parse = |text: OsString| text.to_string_lossy().parse::<u32>();
-        let id = std::env::var_os(name).map(parse).transpose();
-        id.with_context(|| format!("{name} is no number; unset it, or run this with sudo"))
-    };
-    let Some(uid) = id("SUDO_UID")?.map(Uid::from_raw) else { return Ok(None) };
-    let user = User::from_uid(uid)?;
-    let gid = id("SUDO_GID")?.map(Gid::from_raw).or(user.as_ref().map(|user| user.gid));
-    let gid = gid.context("SUDO_UID is set and SUDO_GID is not; run this with sudo")?;
-    let groups = match &user {
-        Some(user) => getgrouplist(&CString::new(user.name.as_str())?, gid)?,
-        None => vec![gid],
-    };
-    Ok(Some(Identity { uid, gid, groups, user }))
-}
-
-/// In a process group of its own. Its output goes to standard error, which leaves the report alone.
-fn spawn(words: &[impl AsRef<OsStr>], identity: Option<Identity>) -> Result<Child> {
+/// In a session of its own, where a prompt fails and cannot hang. Unless there is a file for its
+/// `output`, that goes to standard error, which leaves the report alone.
+pub fn spawn(words: &[impl AsRef<OsStr>], caller: Option<Caller>, output: Option<&File>) -> Result<Child> {
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
-    if let Some(user) = identity.as_ref().and_then(|identity| identity.user.as_ref()) {
-        command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+    command.args(&words[1..]).stdin(Stdio::null()).stdout(std::io::stderr());
+    command.envs(caller.iter().flat_map(|caller| &caller.environment));
+    if let Some(file) = output {
+        command.stdout(file.try_clone()?).stderr(file.try_clone()?);
     }
     let prepare = move || {
-        if let Some(Identity { uid, gid, groups, .. }) = &identity {
+        setsid()?;
+        if let Some(Caller { uid, gid, groups, .. }) = &caller {
             setgroups(groups).and_then(|()| setgid(*gid)).and_then(|()| setuid(*uid))?;
         }
-        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
+        Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?)
     };
     // SAFETY: `prepare` makes only system calls, and allocates nothing.
     let child = unsafe { command.pre_exec(prepare) }.spawn();
     child.with_context(|| format!("cannot run {}; give its full path", name(words)))
 }
 
-fn name(words: &[impl AsRef<OsStr>]) -> String {
+pub fn name(words: &[impl AsRef<OsStr>]) -> String {
     text::printable(words[0].as_ref().as_encoded_bytes())
-}
-
-/// Runs the command once, and again until `span` is over. Returns the mean seconds of a run.
-pub fn time(command: &[OsString], span: Duration, events: &Events) -> Result<f64> {
-    let (identity, began, mut runs) = (caller()?, Instant::now(), 0);
-    while runs == 0 || began.elapsed() < span {
-        let (mut child, done) = (spawn(command, identity.clone())?, events.0.clone());
-        let group = Pid::from_raw(child.id() as i32);
-        std::thread::spawn(move || drop(done.send(Event::Exited(child.wait()))));
-        let Event::Exited(status) = events.1.recv()? else {
-            let _ = killpg(group, Signal::SIGTERM);
-            bail!(INTERRUPTED);
-        };
-        let status = status?;
-        ensure!(
-            status.success(),
-            "{} failed ({status}); make it succeed by itself first",
-            name(command)
-        );
-        runs += 1;
-    }
-    Ok(began.elapsed().as_secs_f64() / f64::from(runs))
 }
 
 /// Another sched_ext scheduler, which is attached until this is dropped.
@@ -121,7 +98,7 @@ pub struct Rival {
 impl Rival {
     pub fn start(words: &[String], events: &Events) -> Result<Self> {
         let (mut rival, began) =
-            (Self { child: spawn(words, None)?, name: name(words) }, Instant::now());
+            (Self { child: spawn(words, None, None)?, name: name(words) }, Instant::now());
         while !kernel::is_scheduler_enabled() {
             if let Some(status) = rival.child.try_wait()? {
                 bail!("{} ended before it attached ({status}); see what it says above", rival.name);
@@ -149,7 +126,7 @@ impl Drop for Rival {
         if matches!(self.child.try_wait(), Ok(None)) {
             let _ = kill(Pid::from_raw(self.child.id() as i32), Signal::SIGINT);
         }
-        while matches!(self.child.try_wait(), Ok(None)) && began.elapsed() < PATIENCE / 6 {
+        while matches!(self.child.try_wait(), Ok(None)) && began.elapsed() < GRACE {
             std::thread::sleep(POLL);
         }
         let _ = self.child.kill();

@@ -2,22 +2,29 @@
 //! `--compare`: the machine's own load, in turns under another scheduler and under scx_now.
 //! Nothing is pinned or written anywhere, so however the process ends, the kernel undoes it all.
 
+mod caller;
 mod children;
 mod conclusion;
-mod probe;
+mod job;
+mod measures;
 mod report;
 
 use std::io::Write;
 use std::mem::MaybeUninit;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use crate::cgroups::Paths;
 use crate::cli::Opts;
 use crate::kernel::{self, Features};
+use crate::names;
+use crate::probe::Probe;
 use crate::scheduler::Scheduler;
 use children::{Events, Rival};
-use probe::Probe;
+use job::Job;
+use measures::Round;
 use report::Report;
 
 /// Whether each stint is scx_now's, and how many rounds it has. Both sides are then equally early
@@ -33,13 +40,31 @@ pub fn run(span: Duration, opts: &Opts) -> Result<()> {
     let events = Events::catch_signals()?;
     let other = opts.with.as_ref().map(|with| with.0.join(" "));
     let other = other.unwrap_or("the kernel's scheduler".into());
-    let wait = || match opts.command.is_empty() {
-        true => events.sleep(span / ROUNDS).map(|()| None),
-        false => children::time(&opts.command, span / ROUNDS, &events).map(Some),
-    };
+    let cgroup = opts.cgroup.as_ref().map(|named| names::require_cgroup(Path::new(named))).transpose()?;
+    let pids = opts.pid.as_deref().map(names::find_pids).transpose()?.unwrap_or_default();
+    for pid in &pids {
+        let is_there = Path::new(&format!("/proc/{pid}")).exists();
+        ensure!(is_there, "there is no task {pid}; give --pid a number from `ps`");
+    }
+    let job = Job::of(opts)?;
 
-    let mut probe_object = MaybeUninit::uninit();
-    let mut probe = Probe::attach(&mut probe_object)?;
+    let (mut probe_object, mut paths) = (MaybeUninit::uninit(), Paths::default());
+    let mut probe = Probe::compare(&mut probe_object, &pids)?;
+    let mut measure = |number: u32| -> Result<Round> {
+        probe.begin_round(number.into())?;
+        let began = Instant::now();
+        let command = match &job {
+            Some(job) => Some(job.run(span / ROUNDS, &events)?),
+            None => events.sleep(span / ROUNDS).map(|()| None)?,
+        };
+        let (seconds, mut cgroups) = (began.elapsed().as_secs_f64(), probe.end_round()?);
+        if let Some(cgroup) = &cgroup {
+            paths.learn(cgroups.keys().copied());
+            cgroups.retain(|id, _| paths.get(*id).starts_with(cgroup));
+        }
+        Ok(Round { seconds, command, cgroups })
+    };
+    let began = Instant::now();
     let (mut kernels, mut ours) = (Vec::new(), Vec::new());
     for (is_ours, rounds) in STINTS {
         let mut object = MaybeUninit::uninit();
@@ -51,9 +76,12 @@ pub fn run(span: Duration, opts: &Opts) -> Result<()> {
         let mut rival = with.map(|with| Rival::start(&with.0, &events)).transpose()?;
         events.sleep(SETTLE)?;
         for _ in 0..rounds {
-            let number = kernels.len() + ours.len() + 1;
-            log::info!("round {number} of {ROUNDS}: {}", if is_ours { "scx_now" } else { &other });
-            let round = probe.measure(number as u64, wait)?;
+            let done = (kernels.len() + ours.len()) as u32;
+            let pace = began.elapsed().checked_div(done).unwrap_or(span / ROUNDS + SETTLE);
+            let left = jiff::SignedDuration::from_secs((pace * (ROUNDS - done)).as_secs() as i64 + 1);
+            let side = if is_ours { "scx_now" } else { &other };
+            log::info!("round {} of {ROUNDS}: {side}; about {left:#} left", done + 1);
+            let round = measure(done + 1)?;
             if is_ours { &mut ours } else { &mut kernels }.push(round);
         }
         match scheduler {
@@ -66,7 +94,7 @@ pub fn run(span: Duration, opts: &Opts) -> Result<()> {
         }
     }
 
-    let report = Report::new(&kernels, &ours, other);
+    let report = Report::new(&kernels, &ours, other, opts);
     let text = if opts.json { serde_json::to_string(&report)? } else { report.table() };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }

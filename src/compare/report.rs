@@ -7,104 +7,28 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::conclusion;
-use super::probe::{Round, Tally};
+use super::measures::{Aim, FIGURE, FIGURES, MEASURES, Measure, Round, WALL_TIME, cpus, percentile};
 use crate::cgroups::{self, Paths};
-use crate::stats::histogram::percentile_us;
-use crate::text::{self, COLUMNS, duration};
+use crate::cli::Opts;
+use crate::intf::tally as Tally;
+use crate::text::{self, COLUMNS};
 use crate::{kernel, names};
 
 /// Of the JSON. Fields may be added without a new one.
 const VERSION: u32 = 2;
 /// So many by CPU time, and as many by wake-ups.
 const BUSIEST: usize = 5;
-/// In a round, for a percentile to mean anything.
-const FEWEST_WAITS: u64 = 10;
 const SMALLEST_CHANGE: f64 = 0.05;
 
 /// A machine that uses less than this of a CPU, and wakes less often than this a second, is idle.
 const IDLE: (f64, f64) = (0.02, 100.0);
 
-/// When a change in a measure is good or bad.
-#[derive(Clone, Copy, PartialEq)]
-enum Aim {
-    Less,
-    /// More CPU time is more work done for tasks that queue for it, and says nothing of others.
-    MoreIfQueuing,
-    /// Fewer calls may only be larger ones, unless they took as much CPU time.
-    MoreForTheSameCpu,
-    /// It is only a means.
-    None,
-}
-
-pub struct Measure {
-    name: &'static str,
-    title: &'static str,
-    pub noun: &'static str,
-    value: fn(&Tally, &Round) -> Option<f64>,
-    pub show: fn(f64) -> String,
-    /// A smaller difference matters to nobody.
-    floor: f64,
-    aim: Aim,
-}
-
-fn percentile(tally: &Tally, part: f64) -> Option<f64> {
-    (tally.waits.iter().sum::<u64>() >= FEWEST_WAITS).then(|| percentile_us(&tally.waits, part))
-}
-
-fn cpus(tally: &Tally, round: &Round) -> f64 {
-    tally.ran_ns as f64 / 1e9 / round.seconds
-}
-
-const fn rate(
-    (name, title): (&'static str, &'static str),
-    value: fn(&Tally, &Round) -> Option<f64>,
-) -> Measure {
-    let show = |rate| format!("{rate:.0}");
-    Measure { name, title, noun: title, value, show, floor: 10.0, aim: Aim::None }
-}
-
-const fn time(
-    (name, title): (&'static str, &'static str),
-    value: fn(&Tally, &Round) -> Option<f64>,
-) -> Measure {
-    Measure { name, title, noun: title, value, show: duration, floor: 20.0, aim: Aim::Less }
-}
-
-pub const WALL_TIME: &str = "wall_time_us";
-
-static MEASURES: [Measure; 7] = [
-    time((WALL_TIME, "wall time"), |_, round| Some(round.wall_seconds? * 1e6)),
-    time(("wait_p50_us", "wait p50"), |tally, _| percentile(tally, 0.5)),
-    time(("wait_p99_us", "wait p99"), |tally, _| percentile(tally, 0.99)),
-    Measure {
-        name: "cpus",
-        title: "CPUs used",
-        noun: "CPU time",
-        value: |tally, round| Some(cpus(tally, round)),
-        show: |cpus| format!("{cpus:.2}"),
-        floor: 0.01,
-        aim: Aim::MoreIfQueuing,
-    },
-    Measure {
-        noun: "work done for the same CPU time",
-        floor: 100.0,
-        aim: Aim::MoreForTheSameCpu,
-        ..rate(("calls_per_second", "calls/s"), |tally, round| {
-            Some(tally.calls as f64 / round.seconds)
-        })
-    },
-    rate(("switches_per_second", "switches/s"), |tally, round| {
-        Some(tally.switches as f64 / round.seconds)
-    }),
-    rate(("moves_per_second", "moves/s"), |tally, round| Some(tally.moves as f64 / round.seconds)),
-];
-
 /// One measure under one scheduler.
 #[derive(Serialize)]
 pub struct Side {
     pub median: f64,
-    least: f64,
-    most: f64,
+    pub least: f64,
+    pub most: f64,
     rounds: Vec<f64>,
 }
 
@@ -131,7 +55,7 @@ pub enum Verdict {
 fn verdict(kernel: &Side, ours: &Side, floor: f64, more_is_better: bool) -> Verdict {
     let apart = ours.most < kernel.least || ours.least > kernel.most;
     let change = ours.median - kernel.median;
-    match apart && change.abs() >= floor.max(SMALLEST_CHANGE * kernel.median) {
+    match apart && change.abs() >= floor.max(SMALLEST_CHANGE * kernel.median.abs()) {
         false => Verdict::Unclear,
         true if (change > 0.0) == more_is_better => Verdict::Better,
         true => Verdict::Worse,
@@ -163,6 +87,10 @@ pub struct Report {
     against: String,
     rows: Vec<Row>,
     conclusion: String,
+    /// Why the conclusion may not hold.
+    caveats: Vec<String>,
+    #[serde(skip)]
+    whole: &'static str,
 }
 
 /// The cgroups that used most CPU time or woke most often, of those that ran in every round.
@@ -202,7 +130,7 @@ fn row(how: &'static Measure, sides: [&[Round]; 2], scope: Option<u64>) -> Optio
     let cpu_change = our_cpus?.median / their_cpus?.median - 1.0;
     let verdict = verdict(&kernel, &scx_now, how.floor, how.aim != Aim::Less);
     let counts = match (how.aim, verdict) {
-        (Aim::Less, _) | (Aim::MoreForTheSameCpu, Verdict::Unclear) => true,
+        (Aim::Less | Aim::More, _) | (Aim::MoreForTheSameCpu, Verdict::Unclear) => true,
         (Aim::MoreIfQueuing, _) => sides.iter().any(|rounds| is_queuing(rounds, scope)),
         (Aim::MoreForTheSameCpu, Verdict::Worse) => cpu_change > -SMALLEST_CHANGE,
         (Aim::MoreForTheSameCpu, Verdict::Better) => cpu_change < SMALLEST_CHANGE,
@@ -214,32 +142,37 @@ fn row(how: &'static Measure, sides: [&[Round]; 2], scope: Option<u64>) -> Optio
 
 fn is_idle(round: &Round) -> bool {
     let tally = round.tally(None);
-    round.wall_seconds.is_none()
+    round.command.is_none()
         && cpus(&tally, round) < IDLE.0
         && (tally.waits.iter().sum::<u64>() as f64) < IDLE.1 * round.seconds
 }
 
 impl Report {
     /// `against` is the scheduler under which `kernels` were measured.
-    pub fn new(kernels: &[Round], ours: &[Round], against: String) -> Self {
+    pub fn new(kernels: &[Round], ours: &[Round], against: String, opts: &Opts) -> Self {
         let all: Vec<&Round> = kernels.iter().chain(ours).collect();
         let (busiest, mut paths, mut rows) = (busiest(&all), Paths::default(), Vec::new());
         paths.learn(busiest.iter().copied());
         for scope in std::iter::once(None).chain(busiest.into_iter().map(Some)) {
             let cgroup = scope.map(|id| cgroups::printable(paths.get(id)));
-            let measures = MEASURES.iter().filter(|how| scope.is_none() || how.name != WALL_TIME);
+            let measures = [&FIGURES[usize::from(opts.more.is_some())]].into_iter().chain(&MEASURES);
+            let measures = measures.filter(|how| scope.is_none() || ![WALL_TIME, FIGURE].contains(&how.name));
             let own = measures.filter_map(|how| row(how, [kernels, ours], scope));
             rows.extend(own.map(|row| Row { cgroup: cgroup.clone(), ..row }));
         }
         let idle = 2 * all.iter().filter(|round| is_idle(round)).count() > all.len();
+        let whole = if opts.cgroup.is_some() || opts.pid.is_some() { "the chosen tasks" } else { "the machine" };
+        let inherited = |caveat| format!("{caveat} Here scx_now inherited the kernel's placing of them.");
         Self {
+            whole,
+            caveats: Vec::from_iter(kernel::numa_caveat().map(inherited)),
             version: VERSION,
-            scx_now: env!("CARGO_PKG_VERSION"),
+            scx_now: crate::VERSION,
             kernel: kernel::release(),
             cpus: crate::sysfs::cpu_list("devices/system/cpu/online").map_or(0, |cpus| cpus.len()),
             arguments: std::env::args_os().skip(1).map(|arg| arg.display().to_string()).collect(),
             seconds_per_round: all[0].seconds,
-            conclusion: conclusion::of(&rows, &against, idle),
+            conclusion: conclusion::of(&rows, &against, whole, idle),
             against,
             rows,
         }
@@ -253,7 +186,7 @@ impl Report {
         let mut lines = vec![line(["", &other, "scx_now", "scx_now is"])];
         for rows in self.rows.chunk_by(|a, b| a.cgroup == b.cgroup) {
             let scope = rows[0].cgroup.as_ref().map(|cgroup| names::short(cgroup, COLUMNS));
-            lines.push(scope.unwrap_or("the machine".into()));
+            lines.push(scope.unwrap_or(self.whole.into()));
             lines.extend(rows.iter().map(|row| {
                 let [kernel, ours] = [&row.kernel, &row.scx_now].map(|side| {
                     let [median, least, most] =
@@ -274,7 +207,8 @@ impl Report {
              do not overlap, and medians that differ by {}%.",
             SMALLEST_CHANGE * 100.0
         );
-        [lines.join("\n"), text::wrap(&method), text::wrap(&self.conclusion)].join("\n\n")
+        let paragraphs = [&method].into_iter().chain(&self.caveats).chain([&self.conclusion]);
+        paragraphs.fold(lines.join("\n"), |table, words| table + "\n\n" + &text::wrap(words))
     }
 }
 
@@ -293,13 +227,17 @@ mod tests {
         assert_eq!(judge([80.0, 80.0, 80.0, 80.0], 30.0), Verdict::Unclear);
     }
 
+    fn opts(more: &str) -> Opts {
+        clap::Parser::parse_from(format!("scx_now --compare 8 {more}").split_whitespace())
+    }
+
     fn rounds(ran_ms: u64, calls: u64, switches: u64) -> Vec<Round> {
         let tally =
             Tally { ran_ns: ran_ms * 1_000_000, calls, switches, ..bytemuck::Zeroable::zeroed() };
         (0..4)
             .map(|_| Round {
                 seconds: 1.0,
-                wall_seconds: None,
+                command: None,
                 cgroups: [(u64::MAX, tally)].into(),
             })
             .collect()
@@ -308,7 +246,7 @@ mod tests {
     #[test]
     fn less_work_for_the_same_cpu_time_is_worse_and_a_means_gets_no_verdict() {
         let report =
-            Report::new(&rounds(1000, 10_000, 5000), &rounds(1000, 8700, 4350), "EEVDF".into());
+            Report::new(&rounds(1000, 10_000, 5000), &rounds(1000, 8700, 4350), "EEVDF".into(), &opts(""));
         let verdict = |name| report.rows.iter().find(|row| row.measure == name).unwrap().verdict;
         assert_eq!(
             [verdict("calls_per_second"), verdict("switches_per_second")],
@@ -318,7 +256,39 @@ mod tests {
         assert!(report.table().lines().all(|line| line.chars().count() <= COLUMNS));
 
         let batched =
-            Report::new(&rounds(1000, 10_000, 5000), &rounds(800, 8700, 4350), "EEVDF".into());
+            Report::new(&rounds(1000, 10_000, 5000), &rounds(800, 8700, 4350), "EEVDF".into(), &opts(""));
         assert!(batched.conclusion.contains("no clear difference"), "{}", batched.conclusion);
+    }
+
+    fn conclusion(options: &str, calls: [u64; 2], figures: [Option<f64>; 2]) -> String {
+        let [kernels, ours] = [0, 1].map(|side| {
+            let command = Some(super::super::job::Outcome { seconds: 1.0, figure: figures[side] });
+            Vec::from_iter(rounds(1000, calls[side], 0).into_iter().map(|it| Round { command, ..it }))
+        });
+        Report::new(&kernels, &ours, "EEVDF".into(), &opts(options)).conclusion
+    }
+
+    #[test]
+    fn a_fixed_wall_time_hides_no_loss() {
+        let text = conclusion("-- true", [10_000, 5000], [None; 2]);
+        assert!(text.starts_with("Keep EEVDF: scx_now worsened the work done"), "{text}");
+    }
+
+    #[test]
+    fn the_users_figure_decides_and_the_other_rows_are_not_denied() {
+        let figures = [Some(100.0), Some(150.0)];
+        let text = conclusion("--more (.) -- true", [10_000, 5000], figures);
+        assert!(text.starts_with("Use scx_now") && text.contains("(100.0 to 150.0)"), "{text}");
+        assert!(text.contains("worsened the work done"), "{text}");
+        let text = conclusion("--less (.) -- true", [10_000; 2], figures);
+        assert!(text.starts_with("Keep EEVDF: scx_now worsened the figure"), "{text}");
+    }
+
+    #[test]
+    fn a_load_that_changed_gets_no_advice() {
+        let mut kernels = rounds(1000, 10_000, 0);
+        kernels[3] = rounds(3000, 10_000, 0).remove(0);
+        let text = Report::new(&kernels, &rounds(1000, 10_000, 0), "EEVDF".into(), &opts("")).conclusion;
+        assert!(text.starts_with("The load changed") && text.contains("1.00 to 3.00"), "{text}");
     }
 }

@@ -9,18 +9,22 @@ use anyhow::{Result, anyhow, bail};
 use scx_stats::{StatsClient, StatsErrno};
 use serde::de::DeserializeOwned;
 
-use super::Stats;
 use super::table::Table;
+use super::{Source, Stats, socket};
 use crate::{cgroups, kernel};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long with no answer, it is worth looking whether the loader can give one at all.
 const PATIENCE: Duration = Duration::from_millis(500);
-const SOCKET: &str = "/var/run/scx/root/stats";
 
-/// A connection to the stats socket, which is made again whenever it has failed.
-#[derive(Default)]
-pub struct Client(Option<StatsClient>);
+/// Whom a report asks.
+pub enum Client {
+    /// The socket at this path, or without one the scheduler's or else the observer's. The
+    /// connection is made again whenever it has failed.
+    Socket(Option<&'static str>, Option<StatsClient>),
+    /// A probe of this very process.
+    Own(Source),
+}
 
 /// Only root may use the socket, so asking again will not help.
 #[derive(Debug)]
@@ -34,13 +38,13 @@ impl std::fmt::Display for Forbidden {
 
 /// What to say when scx_now is not the scheduler.
 pub fn absence() -> String {
-    match kernel::attached_scheduler() {
-        None => "no scx_now is running; start it with `sudo scx_now`".into(),
-        Some(name) => {
-            format!(
-                "no scx_now is running; the scheduler is {name}, so stop that and start scx_now"
-            )
-        }
+    let start = match kernel::attached_scheduler() {
+        None => "start it with `sudo scx_now`".into(),
+        Some(name) => format!("the scheduler is {name}, so stop that and start scx_now"),
+    };
+    match socket::is_served(socket::OBSERVER) {
+        true => format!("no scx_now is running, though one is observing; {start}"),
+        false => format!("no scx_now is running; {start}, or use --observe"),
     }
 }
 
@@ -66,8 +70,8 @@ fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
     match kernel::attached_scheduler().filter(|name| kernel::is_own(name)) {
         None => anyhow!(absence()),
         Some(_) if !connected => anyhow!(
-            "scx_now is running, but nothing listens at {SOCKET} ({error}); its log says why, \
-             and a restart makes the socket anew"
+            "scx_now is running, but nothing listens at {} ({error}); its log says why, \
+             and a restart makes the socket anew", socket::SCHEDULER
         ),
         Some(_) if error.is::<StatsErrno>() => anyhow!(
             "scx_now is running, but refused the request ({error:#}); \
@@ -82,14 +86,29 @@ fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
 }
 
 impl Client {
+    pub fn of(path: &'static str) -> Self {
+        Self::Socket(Some(path), None)
+    }
+
+    pub fn of_any() -> Self {
+        Self::Socket(None, None)
+    }
+
     /// It asks from a thread, since a connection to a loader that accepts none has no timeout.
     pub fn ask<T: DeserializeOwned>(&mut self, target: &str, filter: Option<String>) -> Result<T> {
+        let (path, connection) = match self {
+            Self::Socket(path, connection) => (path, connection),
+            Self::Own(source) => return Ok(serde_json::from_value(source.answer(target, filter.as_deref())?)?),
+        };
+        let is_running = kernel::attached_scheduler().is_some_and(|name| kernel::is_own(&name));
+        let is_observed = !is_running && std::path::Path::new(socket::OBSERVER).exists();
+        let path = path.unwrap_or(if is_observed { socket::OBSERVER } else { socket::SCHEDULER });
         let mut args = vec![("target".into(), target.into())];
         args.extend(filter.map(|filter| ("filter".into(), filter)));
-        let ((sender, answers), known) = (channel(), self.0.take());
+        let ((sender, answers), known) = (channel(), connection.take());
         let exchange = move || -> Result<(StatsClient, serde_json::Value)> {
             let timeout_ms = Some(TIMEOUT.as_millis() as u64);
-            let connect = || StatsClient::new().set_path(SOCKET).connect(timeout_ms);
+            let connect = || StatsClient::new().set_path(path).connect(timeout_ms);
             let mut socket = known.map_or_else(connect, Ok).map_err(|e| diagnose(e, false))?;
             let answer = socket.request("stats", args).map_err(|error| diagnose(error, true))?;
             Ok((socket, answer))
@@ -104,7 +123,7 @@ impl Client {
             }
             answers.recv_timeout(TIMEOUT).map_err(|error| diagnose(error.into(), true))
         })??;
-        self.0 = Some(socket);
+        *connection = Some(socket);
         Ok(serde_json::from_value(answer)?)
     }
 }
@@ -112,12 +131,13 @@ impl Client {
 /// Asks again and again until a signal comes, through any number of restarts. `show` gets `None`
 /// while there is no answer.
 pub fn follow<T: DeserializeOwned>(
+    mut client: Client,
     target: &str,
     interval: Duration,
     mut show: impl FnMut(Option<T>) -> Result<()>,
 ) -> Result<()> {
     ctrlc::set_handler(|| std::process::exit(0))?;
-    let (mut client, mut waiting) = (Client::default(), false);
+    let mut waiting = false;
     loop {
         let answer = client.ask(target, None);
         match &answer {
@@ -133,5 +153,5 @@ pub fn follow<T: DeserializeOwned>(
 
 pub fn monitor(interval: Duration, json: bool) -> Result<()> {
     let mut table = Table::new(json);
-    follow::<Stats>("totals", interval, |totals| table.update(totals))
+    follow::<Stats>(Client::of(socket::SCHEDULER), "totals", interval, |totals| table.update(totals))
 }

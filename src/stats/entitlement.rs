@@ -27,17 +27,22 @@ impl Default for Settings {
 impl Settings {
     pub fn read(path: &Path) -> Self {
         let read = |file| cgroups::read(path, file);
-        let max = read("cpu.max");
+        let is_v1 = cgroups::HIERARCHY.id != 0;
+        let max = match is_v1 {
+            true => format!("{} {}", read("cpu.cfs_quota_us"), read("cpu.cfs_period_us")),
+            false => read("cpu.max"),
+        };
         let quota = max.split_once(' ').and_then(|(quota, period)| {
-            Some(quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?)
+            Some(quota.parse::<u64>().ok()? as f64 / period.parse::<f64>().ok()?)
         });
         Self {
             weight: match read("cpu.idle").as_str() {
                 "1" => IDLE_WEIGHT,
+                _ if is_v1 => read("cpu.shares").parse().unwrap_or(NICE_0_WEIGHT),
                 _ => read("cpu.weight").parse().unwrap_or(100.0) * NICE_0_WEIGHT / 100.0,
             },
             most_cpus: quota.unwrap_or(f64::INFINITY),
-            controls_children: read("cgroup.subtree_control").split(' ').any(|name| name == "cpu"),
+            controls_children: is_v1 || read("cgroup.subtree_control").split(' ').any(|name| name == "cpu"),
         }
     }
 }

@@ -6,13 +6,15 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::{Source, lock, metrics};
@@ -24,9 +26,10 @@ const PATIENCE_MS: u16 = 2000;
 const PATIENCE: Duration = Duration::from_millis(PATIENCE_MS as u64);
 const MAX_REQUEST: usize = 8192;
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const PLAIN_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 enum Request {
-    Metrics,
+    Metrics { plain: bool, gzip: bool },
     Other,
     Bad,
 }
@@ -35,6 +38,17 @@ struct Client {
     stream: TcpStream,
     received: Vec<u8>,
     deadline: Instant,
+}
+
+/// Whether a header lists `choice`, with a quality above zero.
+fn accepts(headers: &[httparse::Header], name: &str, choice: &str) -> bool {
+    let is_it = |item: &str| {
+        let mut parts = item.split(';').map(str::trim);
+        let is_zero = |part: &str| part.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0));
+        parts.next().is_some_and(|own| own.eq_ignore_ascii_case(choice)) && !parts.any(is_zero)
+    };
+    let mut named = headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+    named.any(|header| String::from_utf8_lossy(header.value).split(',').any(is_it))
 }
 
 impl Client {
@@ -49,7 +63,10 @@ impl Client {
             Ok(status) if status.is_complete() => {
                 let path = request.path.and_then(|path| path.split('?').next());
                 let wanted = request.method == Some("GET") && path == Some("/metrics");
-                Some(if wanted { Request::Metrics } else { Request::Other })
+                let accepts = |header, choice| accepts(request.headers, header, choice);
+                let plain = accepts("accept", "text/plain") && !accepts("accept", "application/openmetrics-text");
+                let gzip = accepts("accept-encoding", "gzip");
+                Some(if wanted { Request::Metrics { plain, gzip } } else { Request::Other })
             }
             Ok(_) if more => None,
             _ => Some(Request::Bad),
@@ -93,26 +110,35 @@ fn collect(listener: &TcpListener, requests: &SyncSender<(TcpStream, Request)>) 
 
 fn answer(mut stream: TcpStream, request: &Request, source: &Source) -> std::io::Result<()> {
     let (status, kind, body) = match request {
-        Request::Metrics => match metrics::exposition(source) {
+        Request::Metrics { plain, .. } => match metrics::exposition(source) {
+            Ok(text) if *plain => ("200 OK", PLAIN_TEXT, metrics::as_plain_text(&text)),
             Ok(text) => ("200 OK", OPENMETRICS, text),
             Err(error) => ("503 Service Unavailable", "text/plain", format!("{error}\n")),
         },
         Request::Other => ("404 Not Found", "text/plain", "GET /metrics\n".into()),
         Request::Bad => ("400 Bad Request", "text/plain", String::new()),
     };
+    let (mut body, mut encoding) = (body.into_bytes(), "");
+    if let Request::Metrics { gzip: true, .. } = request {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+        packer.write_all(&body)?;
+        (body, encoding) = (packer.finish()?, "Content-Encoding: gzip\r\n");
+    }
     let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n",
+         {encoding}Connection: close\r\n\r\n",
         body.len()
     );
     stream.set_nonblocking(false)?;
     stream.set_write_timeout(Some(PATIENCE))?;
-    stream.write_all((head + &body).as_bytes())
+    stream.write_all(&[head.into_bytes(), body].concat())
 }
 
 /// Starts serving, for the rest of the process's life.
 pub fn serve(address: SocketAddr, source: &Source) -> Result<()> {
-    let listener = TcpListener::bind(address).with_context(|| {
+    // IPv6's wildcard takes IPv4 too, but a kernel may lack it.
+    let second = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    let listener = TcpListener::bind(&[address, second.unwrap_or(address)][..]).with_context(|| {
         format!("cannot listen on {address}; give --metrics a free local address")
     })?;
     listener.set_nonblocking(true)?;

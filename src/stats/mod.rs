@@ -3,6 +3,7 @@
 //! client can hold up the run loop, and with no client nothing runs.
 
 pub(crate) mod client;
+mod cgroup_metrics;
 mod entitlement;
 mod fields;
 pub(crate) mod histogram;
@@ -16,13 +17,14 @@ pub(crate) mod top;
 pub(crate) mod wait_table;
 mod waits;
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys};
+use libbpf_rs::{Map, MapCore, MapFlags, MapHandle, libbpf_sys};
+use nix::time::ClockId;
 
 pub use fields::Stats;
 pub use histogram::bucket_end_ns;
@@ -33,20 +35,29 @@ pub use waits::Wait;
 use crate::cgroups::Paths;
 use crate::power::Power;
 
-/// The maps of one attached scheduler.
-pub(crate) struct Maps {
-    pub counters: MapHandle,
-    pub long_waits: MapHandle,
-    pub cgroup_totals: MapHandle,
-    pub roster: Mutex<services::Roster>,
-    /// The `read_clock` program.
-    pub clock: OwnedFd,
-    pub attached_at: Instant,
-    pub power: Power,
-    pub saving_power: Arc<AtomicBool>,
+/// What fills the maps.
+pub(crate) enum Origin {
+    Scheduler {
+        /// The `read_clock` program.
+        clock: OwnedFd,
+        power: Power,
+        saving_power: Arc<AtomicBool>,
+    },
+    /// The probe of `--observe`, with its `flush` program.
+    Probe { flush: OwnedFd },
 }
 
-/// The maps of whichever scheduler is attached. It outlives restarts.
+/// The maps of one attached scheduler or probe.
+pub(crate) struct Maps {
+    counters: MapHandle,
+    long_waits: MapHandle,
+    cgroup_totals: MapHandle,
+    roster: Mutex<services::Roster>,
+    attached_at: Instant,
+    origin: Origin,
+}
+
+/// The maps of whichever scheduler or probe is attached. It outlives restarts.
 #[derive(Clone, Default)]
 pub(crate) struct Source {
     maps: Arc<Mutex<Option<Arc<Maps>>>>,
@@ -78,13 +89,32 @@ impl Source {
 
     fn services(&self) -> Result<services::Services> {
         let maps = self.maps()?;
+        if let Origin::Probe { flush } = &maps.origin {
+            crate::probe::flush(flush.as_fd())?;
+        }
         lock(&maps.roster).read(&maps, &mut lock(&self.paths))
+    }
+
+    /// What the socket says to one of its `TARGETS`.
+    fn answer(&self, target: &str, filter: Option<&str>) -> Result<serde_json::Value> {
+        let answer = match target {
+            "cgroups" => serde_json::to_value(self.services()?),
+            "status" => serde_json::to_value(status::Status::read(&*self.maps()?)?),
+            "waits" => {
+                let filter = filter.map(serde_json::from_str).transpose()?.unwrap_or_default();
+                let answer = serde_json::to_value(waits::shortlist(self.waits(&filter)?));
+                crate::memory::release();
+                answer
+            }
+            _ => serde_json::to_value(self.totals()?),
+        };
+        Ok(answer?)
     }
 }
 
 /// All that a hash holds. The kernel ends a batch before a bucket that does not fit, and libbpf-rs
 /// takes any short batch for the last. So only one that had ample room is known to be complete.
-pub fn entries<T: bytemuck::Pod>(map: &MapHandle, flags: MapFlags) -> Result<Vec<(u64, T)>> {
+pub fn entries<T: bytemuck::Pod>(map: &impl MapCore, flags: MapFlags) -> Result<Vec<(u64, T)>> {
     let read = |(key, value): (Vec<u8>, Vec<u8>)| {
         (bytemuck::pod_read_unaligned(&key), bytemuck::pod_read_unaligned(&value))
     };
@@ -99,21 +129,45 @@ pub fn entries<T: bytemuck::Pod>(map: &MapHandle, flags: MapFlags) -> Result<Vec
     }
 }
 
+/// Runs a BPF program, which may write to its `context`.
+pub(crate) fn run_program(program: BorrowedFd, flags: u32, cpu: u32, context: &mut [u8]) -> Result<()> {
+    let mut run = libbpf_sys::bpf_test_run_opts {
+        sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
+        ctx_in: if context.is_empty() { std::ptr::null() } else { context.as_mut_ptr().cast() },
+        ctx_size_in: context.len() as _,
+        flags,
+        cpu,
+        ..Default::default()
+    };
+    // SAFETY: the kernel writes only to `context` and `run`, which outlive the call. The safe
+    // wrapper borrows the skeleton, which cannot be shared with the reporting threads.
+    let status = unsafe { libbpf_sys::bpf_prog_test_run_opts(program.as_raw_fd(), &mut run) };
+    ensure!(status == 0, "cannot run a BPF program: {}", std::io::Error::last_os_error());
+    Ok(())
+}
+
 impl Maps {
-    /// The scheduler's clock, which no system call reads.
+    pub fn new([counters, long_waits, cgroup_totals]: [&Map; 3], origin: Origin) -> Result<Self> {
+        Ok(Self {
+            counters: counters.try_into()?,
+            long_waits: long_waits.try_into()?,
+            cgroup_totals: cgroup_totals.try_into()?,
+            roster: Default::default(),
+            attached_at: Instant::now(),
+            origin,
+        })
+    }
+
+    fn is_observed(&self) -> bool {
+        matches!(self.origin, Origin::Probe { .. })
+    }
+
+    /// The clock of the times in the maps. No system call reads the scheduler's.
     fn now(&self) -> Result<u64> {
-        let mut now = 0u64;
-        let mut run = libbpf_sys::bpf_test_run_opts {
-            sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
-            ctx_in: (&raw mut now).cast(),
-            ctx_size_in: size_of::<u64>() as _,
-            ..Default::default()
+        let Origin::Scheduler { clock, .. } = &self.origin else {
+            return Ok(Duration::from(ClockId::CLOCK_MONOTONIC.now()?).as_nanos() as u64);
         };
-        // SAFETY: the kernel writes only to `now` and `run`, which outlive the call. The safe
-        // wrapper borrows the skeleton, which cannot be shared with the reporting threads.
-        let status =
-            unsafe { libbpf_sys::bpf_prog_test_run_opts(self.clock.as_raw_fd(), &mut run) };
-        ensure!(status == 0, "cannot read the scheduler's clock");
-        Ok(now)
+        let mut now = [0; 8];
+        run_program(clock.as_fd(), 0, 0, &mut now).map(|()| u64::from_ne_bytes(now))
     }
 }

@@ -16,9 +16,10 @@ use super::entitlement::{self, Member, Settings};
 use super::waits::REASONS;
 use super::{Maps, entries};
 use crate::cgroups::{self, Paths};
-use crate::intf;
+use crate::{intf, names};
 
-const MOST_LISTED: usize = 200;
+/// Outside pods, and in them, where a cgroup has far fewer series.
+const MOST_LISTED: [usize; 2] = [200, 1000];
 /// Tasks report every 32 ms, so a shorter span would say little about who is active.
 const SHORTEST_SPAN: Duration = Duration::from_millis(500);
 const HALF_LIFE_SECS: f64 = 60.0;
@@ -32,6 +33,8 @@ pub struct Service {
     pub cgroup: String,
     #[serde(skip)]
     pub label: String,
+    /// The first process of a container, escaped.
+    pub process: Option<String>,
     /// How many cgroups have this as their nearest listed ancestor.
     pub folded: u64,
     /// It grows while tasks run in this very cgroup.
@@ -44,6 +47,10 @@ pub struct Service {
     /// By its own quota, as in `cpu.stat`.
     pub throttles: u64,
     pub throttled_ns: u64,
+    #[serde(default)]
+    pub periods: u64,
+    #[serde(default)]
+    pub throttled_periods: u64,
     /// The id of the cgroup whose quota last held one of its tasks back.
     pub limiter: u64,
     pub wake_wait_ns: u64,
@@ -92,6 +99,13 @@ fn totals(maps: &Maps, id: u64) -> Result<Option<intf::cgroup_totals>> {
     Ok(bytes.map(|bytes| bytemuck::pod_read_unaligned(&bytes)))
 }
 
+/// The fair class counts a quota's periods itself, and those in which it throttled.
+fn kernels_periods(path: &std::path::Path) -> [u64; 2] {
+    let stat = cgroups::read(path, "cpu.stat");
+    let value = |key| stat.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+    ["nr_periods ", "nr_throttled "].map(|key| value(key).unwrap_or(0))
+}
+
 /// Makes the totals of the cgroups that are older than the scheduler. The BPF side tries again for
 /// any that fail, and has made some already.
 pub fn add_existing_cgroups(map: &impl MapCore) {
@@ -133,15 +147,18 @@ impl Roster {
 
     /// The most active, each with its ancestors. One that is listed stays until another is twice
     /// as active, so that series do not come and go.
-    fn choose(&self) -> Vec<u64> {
+    fn choose(&self, paths: &Paths) -> Vec<u64> {
         let before: HashSet<u64> = self.listed.iter().map(|listed| listed.id).collect();
         let rank = |id: &u64| self.entries[id].score * if before.contains(id) { 2.0 } else { 1.0 };
         let mut ids: Vec<u64> = self.entries.keys().copied().collect();
         ids.sort_by(|a, b| rank(b).total_cmp(&rank(a)).then(a.cmp(b)));
-        let mut chosen = HashSet::new();
+        let (mut chosen, mut room) = (HashSet::new(), MOST_LISTED);
+        let is_in_pod = |id: &&u64| names::depth_in_pod(&paths.get(**id).to_string_lossy()).is_some();
         for id in ids {
             let new: Vec<u64> = self.lineage(id).filter(|id| !chosen.contains(id)).collect();
-            if chosen.len() + new.len() <= MOST_LISTED {
+            let inside = new.iter().filter(is_in_pod).count();
+            if let (Some(outside), Some(inside)) = (room[0].checked_sub(new.len() - inside), room[1].checked_sub(inside)) {
+                room = [outside, inside];
                 chosen.extend(new);
             }
         }
@@ -158,8 +175,8 @@ impl Roster {
     }
 
     fn list(&mut self, paths: &mut Paths) -> Result<()> {
-        let chosen = self.choose();
-        paths.learn(chosen.iter().copied());
+        paths.learn(self.entries.keys().copied());
+        let chosen = self.choose(paths);
         let settings: HashMap<u64, Settings> =
             chosen.iter().map(|&id| (id, Settings::read(paths.get(id)))).collect();
         let (mut children, mut folded) = (HashMap::<_, Vec<u64>>::new(), HashMap::<_, u64>::new());
@@ -207,11 +224,20 @@ impl Roster {
         paths.learn(self.listed.iter().map(|listed| listed.id));
         let mut cgroups = Vec::new();
         for &Listed { id, folded, entitled_cpus, own_entitled_cpus, quota_cpus } in &self.listed {
-            cgroups.extend(totals(maps, id)?.map(|totals| Service {
+            let (path, Some(totals)) = (paths.get(id), totals(maps, id)?) else { continue };
+            let label = path.display().to_string();
+            let [periods, throttled_periods] = match maps.is_observed() && quota_cpus.is_some() {
+                true => kernels_periods(path),
+                false => [totals.periods.count, totals.throttled_periods.count],
+            };
+            cgroups.push(Service {
                 id,
                 parent: totals.parent,
-                cgroup: cgroups::printable(paths.get(id)),
-                label: paths.get(id).display().to_string(),
+                cgroup: cgroups::printable(path),
+                process: names::container_id(&label).and_then(|_| cgroups::first_process(path)),
+                label,
+                periods,
+                throttled_periods,
                 folded,
                 own_reports: totals.own_reports,
                 entitled_cpus,
@@ -224,7 +250,7 @@ impl Roster {
                 wake_wait_ns: totals.wake_wait_ns,
                 waited_ns: totals.waited_ns,
                 waits: totals.waits.into(),
-            }));
+            });
         }
         Ok(Services { seconds: maps.attached_at.elapsed().as_secs_f64(), cgroups })
     }

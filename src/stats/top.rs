@@ -10,15 +10,17 @@ use anyhow::{Context, Result};
 use console::Term;
 use serde::{Deserialize, Serialize};
 
-use super::client;
+use super::client::{self, Client};
 use super::histogram::percentile_us;
 use super::services::{Service, Services};
 use super::waits::{REASONS, THROTTLED};
 use crate::cli::Opts;
-use crate::text::{COLUMNS, duration};
+use crate::text::{self, COLUMNS, duration};
 use crate::{cgroups, names};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+/// With 13 digits of a container's id, it just fits 80 columns.
+const WIDEST_PROCESS: usize = 10;
 /// Tasks that run for less than this between sleeps are serving requests, so all their waits count.
 const LONGEST_REQUEST_NS: u64 = 20_000_000;
 /// A cgroup is slow if its tasks lose this part of the time, and this much for each wake-up.
@@ -30,6 +32,8 @@ const SLOW_WAIT_NS: u64 = 100_000;
 pub struct TopRow {
     /// Escaped.
     pub cgroup: String,
+    /// The first process of a container.
+    pub process: Option<String>,
     pub folded: u64,
     pub used_cpus: f64,
     pub entitled_cpus: f64,
@@ -38,6 +42,8 @@ pub struct TopRow {
     pub wait_p99_us: f64,
     /// Added up over its tasks.
     pub throttled_us: f64,
+    /// Of the time that its tasks ran or were throttled, the part that they were throttled.
+    pub throttled_part: f64,
     /// For most of the time that its tasks waited, if they did.
     pub reason: Option<String>,
     /// The cgroup whose quota ran out, if it was throttled.
@@ -94,6 +100,7 @@ impl Top {
             let limiter = limiter.filter(|_| part.waited_ns[THROTTLED] > 0);
             let limited_by = limiter.map(|limiter| limiter.cgroup.clone());
             TopRow {
+                process: part.process.clone(),
                 folded: part.folded,
                 used_cpus: part.ran_ns as f64 / 1e9 / seconds,
                 entitled_cpus: part.own_entitled_cpus,
@@ -101,6 +108,7 @@ impl Top {
                 wait_p50_us: percentile_us(&waits, 0.5),
                 wait_p99_us: percentile_us(&waits, 0.99),
                 throttled_us: part.waited_ns[THROTTLED] as f64 / 1e3,
+                throttled_part: part.waited_ns[THROTTLED] as f64 / (part.waited_ns[THROTTLED] + part.ran_ns).max(1) as f64,
                 // Every wake-up takes some microseconds, which is no waiting to speak of.
                 reason: reasons
                     .max()
@@ -138,13 +146,14 @@ impl Top {
             let wait = |us| if row.wakeups > 0 { duration(us) } else { "-".into() };
             let cpus = |cpus: f64| format!("{cpus:.*}", if cpus < 99.99 { 2 } else { 0 });
             let folded = if row.folded > 0 { format!(" (+{})", row.folded) } else { String::new() };
+            let process = row.process.as_ref().map(|name| format!(" {}", text::tail(name, WIDEST_PROCESS)));
             let figures = figures([
                 &cpus(row.used_cpus),
                 &cpus(row.entitled_cpus),
                 &format!("{:.0}", row.wakeups as f64 / self.seconds),
                 &wait(row.wait_p50_us),
                 &wait(row.wait_p99_us),
-                &if row.throttled_us > 0.0 { duration(row.throttled_us) } else { "-".into() },
+                &if row.throttled_us > 0.0 { format!("{:.0}%", (100.0 * row.throttled_part).ceil()) } else { "-".into() },
                 row.reason.as_deref().unwrap_or("-"),
             ]);
             let other = |words: &str, cgroup: &Option<String>| {
@@ -155,7 +164,7 @@ impl Top {
                 other("throttled by cpu.max of", &row.limited_by),
                 other("spent most by", &row.spent_most_by),
             ];
-            std::iter::once(fit(figures, &row.cgroup, &folded)).chain(quota.into_iter().flatten())
+            std::iter::once(fit(figures, &row.cgroup, &(process.unwrap_or_default() + &folded))).chain(quota.into_iter().flatten())
         };
         let heading = figures(["CPUS", "SHARE", "WAKE/S", "P50", "P99", "THROTTLED", "REASON"]);
         let rows = self.cgroups.iter().flat_map(row);
@@ -194,7 +203,7 @@ impl Top {
 /// For each filter that is given, the printable paths of the cgroups that it names.
 fn chosen(opts: &Opts) -> Result<Vec<Vec<String>>> {
     let by_name = |named: &Path| -> Result<Vec<PathBuf>> {
-        Ok(vec![names::find_cgroup(named)?.ok_or_else(|| names::no_cgroup(named))?])
+        Ok(vec![names::require_cgroup(named)?])
     };
     let of_task = |pid| {
         cgroups::of_task(pid)
@@ -208,10 +217,10 @@ fn chosen(opts: &Opts) -> Result<Vec<Vec<String>>> {
     filters.into_iter().flatten().map(|paths| paths.map(printable)).collect()
 }
 
-pub fn show(interval: Duration, opts: &Opts) -> Result<()> {
+pub fn show(client: Client, interval: Duration, opts: &Opts) -> Result<()> {
     let chosen = chosen(opts)?;
     let mut last: Option<Services> = None;
-    client::follow("cgroups", interval, |now| match (std::mem::replace(&mut last, now), &last) {
+    client::follow(client, "cgroups", interval, |now| match (std::mem::replace(&mut last, now), &last) {
         (Some(earlier), Some(later)) if later.seconds > earlier.seconds => {
             let mut top = Top::between(&earlier, later);
             top.narrow(&chosen, later);
@@ -229,6 +238,7 @@ mod tests {
     fn the_table_fits_any_terminal_and_keeps_the_end_of_a_path() {
         let row = |_| TopRow {
             cgroup: "/kubepods.slice/kubepods-burstable.slice/pod/web.scope".into(),
+            process: None,
             folded: 0,
             used_cpus: 100.0,
             entitled_cpus: 0.5,
@@ -236,6 +246,7 @@ mod tests {
             wait_p50_us: 12.0,
             wait_p99_us: 48_000.0,
             throttled_us: 0.0,
+            throttled_part: 0.0,
             reason: Some("over_share".into()),
             limited_by: Some("/kubepods.slice".repeat(9)),
             spent_most_by: None,

@@ -42,7 +42,9 @@ fn explain(wait: &Wait) -> String {
         ("pinned", _) => "pinned to a busy CPU",
         ("realtime", _) => "behind a real-time task",
         ("policy", _) => "batch or idle policy",
-        ("busy", _) => "no CPU to take",
+        ("busy", _) if wait.observed => "other tasks had the CPU",
+        ("busy", _) if wait.behind_over_share => "within its share, behind a task that was over its own",
+        ("busy", _) => "within its share, with no CPU to take",
         (other, _) => other,
     };
     format!("{INDENT}{reason}")
@@ -118,7 +120,7 @@ fn print_table(waits: &[Wait], lost: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn show(opts: &Opts) -> Result<()> {
+pub fn show(mut client: Client, opts: &Opts) -> Result<()> {
     let named = opts.cgroup.as_ref().map(Path::new);
     let found = named.map(names::find_cgroup).transpose()?.flatten();
     let filter = Filter {
@@ -127,7 +129,6 @@ pub fn show(opts: &Opts) -> Result<()> {
         pids: opts.pid.as_deref().map(names::find_pids).transpose()?.unwrap_or_default(),
         since: opts.since,
     };
-    let mut client = Client::default();
     let waits: Vec<Wait> = client.ask("waits", Some(serde_json::to_string(&filter)?))?;
     if waits.is_empty() {
         if let (Some(named), None) = (named, found) {

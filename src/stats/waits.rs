@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::hash::Hash;
 use std::path::Path;
 use std::time::Duration;
 
@@ -48,6 +49,10 @@ pub struct Wait {
     pub behind_pid: u32,
     pub behind: String,
     pub behind_cgroup: String,
+    /// That task was known to be over its share.
+    pub behind_over_share: bool,
+    /// `--observe` saw it, so its waker and the shares are not known.
+    pub observed: bool,
     /// It was a busy task, waiting for its next turn.
     pub ordinary_turn: bool,
     /// How many long waits the task had.
@@ -133,6 +138,8 @@ pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Ve
             behind_pid: wait.behind.pid,
             behind: text::printable(comm(&wait.behind)),
             behind_cgroup: cgroups::printable(paths.get(wait.behind.cgroup_id)),
+            behind_over_share: wait.behind.over_share != 0,
+            observed: maps.is_observed(),
             ordinary_turn,
             count,
             span_us: us(wait.span_ns),
@@ -147,16 +154,34 @@ pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Ve
     Ok(found.into_iter().map(describe).collect())
 }
 
-/// One row for each task, and a few for each reason. Busy tasks take turns all the time, and must
-/// not crowd out one that was waiting to answer an event, so their rows come last.
+/// One row for each task, and a few for each reason. Cgroups take turns at those, so that one with
+/// many tasks hides no other. Busy tasks wait all the time, and must not crowd out one that was
+/// waiting to answer an event, so their rows come last.
 pub(super) fn shortlist(mut waits: Vec<Wait>) -> Vec<Wait> {
-    let (mut tasks, mut shown) = (HashSet::new(), HashMap::new());
+    fn count<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> usize {
+        *counts.entry(key).and_modify(|count| *count += 1).or_insert(1)
+    }
+    let (mut tasks, mut own, mut shown) = (HashSet::new(), HashMap::new(), HashMap::new());
     waits.sort_by_key(|wait| wait.ordinary_turn);
-    waits.retain(|wait| {
-        let count = shown.entry((wait.ordinary_turn, wait.reason.clone())).or_insert(0);
-        let wanted = *count < SHOWN && tasks.insert(wait.pid);
-        *count += usize::from(wanted);
-        wanted
-    });
-    waits
+    waits.retain(|wait| tasks.insert(wait.pid));
+    let part = |wait: &Wait| (wait.ordinary_turn, wait.reason.clone());
+    let turn = |(place, wait): (usize, Wait)| (count(&mut own, (part(&wait), wait.cgroup.clone())), place, wait);
+    let mut rows = Vec::from_iter(waits.into_iter().enumerate().map(turn));
+    rows.sort_by_key(|(turn, ..)| *turn);
+    rows.retain(|(.., wait)| count(&mut shown, part(wait)) <= SHOWN);
+    rows.sort_by_key(|(_, place, _)| *place);
+    rows.into_iter().map(|(.., wait)| wait).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_with_many_tasks_hides_no_other() {
+        let cgroup = |pid| if pid < 30 { "/batch" } else { "/web" }.into();
+        let waits = (0..32).map(|pid| Wait { pid, cgroup: cgroup(pid), ..Wait::default() });
+        let pids = Vec::from_iter(shortlist(waits.collect()).iter().map(|wait| wait.pid));
+        assert_eq!(pids, [0, 1, 2, 3, 4, 5, 6, 7, 30, 31]);
+    }
 }

@@ -2,6 +2,7 @@
 //! `--compare`.
 
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
@@ -22,6 +23,9 @@ pub const TESTS: &[Test] = &[
     test!(Eight, compare_says_worse_without_preemption).on(4).unattached().once(),
     test!(Eight, compare_gives_no_verdict_on_a_means).on(2).unattached().once(),
     test!(Eight, compare_times_a_command_as_the_caller).on(2).unattached().once(),
+    test!(Eight, compare_judges_by_the_commands_own_figure).on(2).unattached().once(),
+    test!(Eight, compare_is_narrowed_to_a_cgroup_or_a_task).on(4).unattached().once(),
+    test!(Eight, an_interrupted_command_is_let_clean_up).unattached().once(),
     test!(Eight, compare_says_when_there_was_no_load).unattached().once(),
     test!(Parallel, compare_puts_another_scheduler_in_the_kernels_place).unattached().once(),
     test!(Parallel, an_interrupted_comparison_leaves_no_trace).unattached().once(),
@@ -118,6 +122,52 @@ fn compare_gives_no_verdict_on_a_means() -> Result<()> {
     Ok(())
 }
 
+/// The parent is nobody's, and the shell between it and `words` is root's.
+fn as_if_by_sudo(words: &str) -> Result<String> {
+    let user = Task::spawn(|| {
+        let mut sudo = Command::new("/bin/sh");
+        sudo.args(["-c", &format!("sleep 0.2; {words} >/tmp/open/log 2>&1; true")]);
+        let mut sudo = sudo.env("PATH", "/own/bin:/bin").spawn()?;
+        nix::unistd::seteuid(65534.into())?;
+        Ok(sudo.wait().map(drop)?)
+    })?;
+    user.join()?;
+    shell("cat /tmp/open/log")
+}
+
+fn compare_judges_by_the_commands_own_figure() -> Result<()> {
+    let command = "-- sh -c 'sleep 0.1; echo rate 7; grep -q enabled /sys/kernel/sched_ext/state && echo rate 9; true'";
+    for (option, advice) in [("--more", "Use scx_now"), ("--less", "Keep the kernel's")] {
+        let text = shell(&format!("scx_now --compare 2 {option} 'rate (.+)' {command} 2>&1"))?;
+        let words = Vec::from_iter(text.split_whitespace()).join(" ");
+        ensure!(words.contains(advice) && words.contains("command (7.000 to 9.000)"), "{text}");
+        ensure!(text.contains("s left") && !text.contains("timer"), "{text}");
+    }
+    let text = shell(&format!("scx_now --compare 2 --more 'speed (.+)' {command} 2>&1; echo code $?"))?;
+    ensure!(text.ends_with("a line of this:\nrate 7\ncode 1\n"), "{text}");
+    Ok(())
+}
+
+fn compare_is_narrowed_to_a_cgroup_or_a_task() -> Result<()> {
+    let (group, other) = (Cgroup::top()?, Task::hog()?);
+    let _hogs = group.hogs(2)?;
+    for (filter, cpus) in [("--cgroup scx_now_bench".into(), 2.0), (format!("--pid {}", other.0), 1.0)] {
+        let report = compare(&format!("2 {filter}"))?;
+        expect_near("CPUs", median(row_of(&report, "", "cpus")?, "scx_now")?, cpus, 0.05)?;
+    }
+    Ok(())
+}
+
+fn an_interrupted_command_is_let_clean_up() -> Result<()> {
+    std::fs::write("/tmp/job", "trap 'sleep 2; echo clean >/tmp/state; exit' TERM; echo busy >/tmp/state; sleep 99")?;
+    let mut comparison = Scheduler::spawn("scx_now --compare 8 -- sh /tmp/job")?;
+    await_round(&comparison, 1)?;
+    std::thread::sleep(ms(200));
+    ensure!(comparison.stop(Signal::SIGINT)?.code() == Some(1), "{}", comparison.log());
+    ensure!(shell("cat /tmp/state")? == "clean\n");
+    Ok(())
+}
+
 fn compare_times_a_command_as_the_caller() -> Result<()> {
     shell("mkdir -p -m 777 /tmp/open; chmod 755 /")?;
     let sudo = "SUDO_UID=65534 SUDO_GID=65534 scx_now --json --compare 2 --";
@@ -127,6 +177,16 @@ fn compare_times_a_command_as_the_caller() -> Result<()> {
     for side in ["kernel", "scx_now"] {
         expect_near(side, median(row_of(&report, "", "wall_time_us")?, side)?, 105_000.0, 0.05)?;
     }
+    // What the user's shell gave to sudo, which gave its own to scx_now.
+    shell("mkdir -p /run/user/65534; echo 'nobody:x:65534:65534::/:/bin/sh' >>/etc/passwd")?;
+    for how in ["DOAS_USER=nobody", "PKEXEC_UID=65534"] {
+        let script = "echo $(id -u) $XDG_RUNTIME_DIR $PATH >&2; exit 1";
+        let words = format!("env PATH=/usr/local/bin:/bin {how} scx_now --compare 2 -- sh -c '{script}'");
+        let text = as_if_by_sudo(&words)?;
+        ensure!(text.contains("65534 /run/user/65534 /own/bin:") && text.contains("as user 65534"), "{text}");
+    }
+    let text = shell("scx_now --compare 2 -- sh -c 'read x </dev/tty' 2>&1; true")?;
+    ensure!(text.contains("warning: the command runs as root") && text.contains("sh failed"), "{text}");
     for (command, words) in [("false", "false failed"), ("/nowhere", "cannot run /nowhere")] {
         let text = shell(&format!("{sudo} {command} 2>&1; echo code $?"))?;
         ensure!(text.contains(words) && text.contains("code 1"), "{text}");

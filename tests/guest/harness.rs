@@ -30,6 +30,8 @@ pub enum Shape {
     /// Two nodes of two cores of two threads, and a node with no CPUs.
     Numa,
     Isolated,
+    /// Two CPUs, whose one test moves the CPU controller to cgroup v1.
+    Legacy,
     /// These three are the benchmark's machines of the same names.
     Caches,
     Clocks,

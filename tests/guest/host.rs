@@ -18,7 +18,7 @@ use crate::harness::{Shape, Test, When};
 
 pub const GUEST_MARK: &str = "scx_now.guest_tests";
 
-const SHAPES: [Shape; 12] = [
+const SHAPES: [Shape; 13] = [
     Shape::Eight,
     Shape::Counted,
     Shape::Tickless,
@@ -29,6 +29,7 @@ const SHAPES: [Shape; 12] = [
     Shape::Clocks,
     Shape::Siblings,
     Shape::Isolated,
+    Shape::Legacy,
     Shape::Parallel,
     Shape::Sparse,
 ];
@@ -55,6 +56,7 @@ fn machine(shape: Shape) -> Machine {
         Shape::Clocks => Mode::Clocks.machine(),
         Shape::Siblings => Mode::Siblings.machine(),
         Shape::Isolated => lockstep("2", "isolcpus=1"),
+        Shape::Legacy => lockstep("2", ""),
         Shape::Parallel => parallel("2", "", ""),
         Shape::Sparse => parallel("128", "", "maxcpus=4 cgroup_disable=cpu"),
     }

@@ -19,6 +19,8 @@ use scx_now_bench::workloads::tools::shell;
 
 use crate::harness::{Test, expect, expect_near, skip_unless, start, totals, under_scx_now};
 use crate::latency::timer_median;
+use crate::observe::{METRICS, scrape};
+use crate::services::greatest;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -35,7 +37,9 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, check_needs_no_root_and_loads_nothing).unattached(),
     test!(Parallel, the_user_space_variant_schedules).unattached().once(),
     test!(Parallel, the_bare_metal_benchmark_leaves_no_trace).unattached().once(),
+    test!(Counted, nohup_outlives_a_hang_up_and_a_kill_is_remembered).unattached().once(),
     test!(Isolated, isolcpus_is_named).unattached().once(),
+    test!(Isolated, lockdown_is_named).unattached().once(),
 ];
 
 const SOCKET: &str = "/var/run/scx/root/stats";
@@ -131,6 +135,30 @@ fn isolcpus_is_named() -> Result<()> {
     refused(0, &["isolcpus=", "boot without it"])
 }
 
+/// It cannot be undone, so this comes last on its machine.
+fn lockdown_is_named() -> Result<()> {
+    let modes = "/sys/kernel/security/lockdown";
+    shell("mount -t securityfs none /sys/kernel/security; true")?;
+    skip_unless(fs::exists(modes)?, "this kernel has no lockdown")?;
+    fs::write(modes, "confidentiality")?;
+    for (uid, option) in [(NOBODY, "--check"), (0, "--observe")] {
+        let (code, text) = run_as(uid, "scx_now", &[option])?;
+        ensure!(code == Some(1) && text.contains("lockdown=integrity"), "{code:?} {text}");
+    }
+    shell("dmesg -c").map(drop)
+}
+
+fn nohup_outlives_a_hang_up_and_a_kill_is_remembered() -> Result<()> {
+    let mut scheduler = Scheduler::start("nohup scx_now")?;
+    scheduler.process().signal(Signal::SIGHUP)?;
+    sleep(ms(1000));
+    ensure!(under_scx_now(), "{}", scheduler.log());
+    scheduler.stop(Signal::SIGKILL)?;
+    let (code, text) = run_as(NOBODY, "scx_now", &["--status"])?;
+    ensure!(code == Some(1) && text.contains("last exit: the process was killed"), "{text}");
+    Ok(())
+}
+
 fn a_running_scx_now_is_left_alone() -> Result<()> {
     let socket = fs::metadata(SOCKET)?.ino();
     for program in ["scx_now", "scx_now_user"] {
@@ -211,6 +239,7 @@ fn sysrq_is_a_clean_exit() -> Result<()> {
 
 /// A tick for each of these hogs, on one CPU, comes to more than the watchdog's second.
 fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
+    shell("rm -rf /var/lib/scx_now")?;
     let mut scheduler = Scheduler::start("SCX_TIMEOUT_MS=1000 scx_now --exit-dump-len 1000000")?;
     // Children have the name from birth, so it is in the dump even if none of them gets to run.
     let name = nix::sys::prctl::get_name()?;
@@ -235,6 +264,9 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
             &log[..log.len().min(2000)]
         );
     }
+    let (_next, told) = (start(METRICS)?, shell("scx_now --status")?);
+    ensure!(told.contains("last exit: the kernel ejected") && told.contains("ejections: 1"), "{told}");
+    expect("ejections", greatest(&scrape()?, "ejections_total", "")?.1, 1.0..=1.0)?;
     // It started just short of 2^64.
     let level: u64 = log
         .split("level=")

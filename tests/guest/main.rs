@@ -20,6 +20,7 @@ mod locks;
 mod machines;
 mod moves;
 mod observe;
+mod observer;
 mod placement;
 mod pods;
 mod policies;
@@ -55,6 +56,7 @@ fn all_tests() -> Vec<harness::Test> {
         cores::TESTS,
         power::TESTS,
         observe::TESTS,
+        observer::TESTS,
         services::TESTS,
         pods::TESTS,
         status::TESTS,

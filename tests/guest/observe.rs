@@ -17,7 +17,7 @@ use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::tools::{cyclictest_samples, shell};
 use scx_stats::StatsClient;
 
-use crate::harness::{Test, counting, expect, expect_near, start};
+use crate::harness::{Test, counting, expect, expect_near, skip_unless, start};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
@@ -27,6 +27,7 @@ pub const TESTS: &[Test] = &[
     test!(Parallel, the_socket_speaks_scx_stats),
     test!(Parallel, stats_print_and_the_monitor_survives_a_restart).unattached().once(),
     test!(Parallel, hostile_names_stay_text).with(METRICS).once(),
+    test!(Eight, a_bare_port_with_a_colon_takes_both_families).with("--metrics :9477").once(),
     test!(Parallel, bad_clients_hold_up_nothing).unattached().once(),
     test!(Parallel, prometheus_accepts_and_scrapes_the_metrics).with(METRICS).once(),
 ];
@@ -234,6 +235,12 @@ fn hostile_names_stay_text() -> Result<()> {
     Ok(())
 }
 
+fn a_bare_port_with_a_colon_takes_both_families() -> Result<()> {
+    ensure!(scrape()?.ends_with("# EOF\n"));
+    skip_unless(std::net::TcpListener::bind("[::1]:0").is_ok(), "this kernel has no IPv6")?;
+    Ok(TcpStream::connect("[::1]:9477").map(drop)?)
+}
+
 fn bad_clients_hold_up_nothing() -> Result<()> {
     let mut scheduler = start(METRICS)?;
     ensure!(shell("netstat -ltn")?.contains("127.0.0.1:9477"), "it is not on loopback");
@@ -260,14 +267,12 @@ fn bad_clients_hold_up_nothing() -> Result<()> {
 fn prometheus_accepts_and_scrapes_the_metrics() -> Result<()> {
     let top = Cgroup::top()?;
     let _waiter = hostile_waiter(&top)?;
-    // promtool reads the older text format, in which a counter's metadata carries the suffix.
+    // promtool reads the older text format.
     let metrics = scrape()?;
-    let counters =
-        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
-    let older = counters.fold(metrics.clone(), |text, name| {
-        text.replace(&format!(" {name} "), &format!(" {name}_total "))
-    });
-    std::fs::write("/tmp/metrics", older)?;
+    shell(
+        "wget -qO- --header 'Accept: text/plain' --header 'Accept-Encoding: gzip' \
+         http://127.0.0.1:9477/metrics | gunzip >/tmp/metrics",
+    )?;
     shell("promtool check metrics < /tmp/metrics && promtool check rules /alerts.yml")?;
     for name in
         std::fs::read_to_string("/alerts.yml")?.split(|c: char| !c.is_alphanumeric() && c != '_')

@@ -5,7 +5,7 @@ use std::thread::sleep;
 
 use anyhow::{Context, Result, ensure};
 use scx_now_bench::cgroup::Cgroup;
-use scx_now_bench::task::{Crowd, ms, us};
+use scx_now_bench::task::{Crowd, THIS, Task, ms, us};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::tools::shell;
 
@@ -19,6 +19,8 @@ pub const TESTS: &[Test] = &[
     test!(Eight, the_quota_that_ran_out_is_named_with_who_spent_it).on(4).with(METRICS).once(),
     test!(Eight, a_pod_is_found_by_the_names_that_people_have).on(4).with(METRICS).once(),
     test!(Eight, a_capped_job_does_not_outrank_a_slow_service).on(2).with(METRICS).once(),
+    test!(Eight, a_tie_of_quotas_belongs_to_the_container).on(2).with(METRICS).once(),
+    test!(Eight, a_full_node_has_few_series).with(METRICS).once(),
     test!(Eight, compare_sees_the_time_that_a_quota_takes).on(4).unattached().once(),
 ];
 
@@ -94,6 +96,7 @@ fn a_pod_is_found_by_the_names_that_people_have() -> Result<()> {
     for (filter, count, part) in [
         (format!("--cgroup {UID}"), 2, "34fb.slice/"),
         (format!("--cgroup {}", &pod.ids[0][..13]), 1, &pod.ids[0]),
+        (format!("--cgroup containerd://{}", pod.ids[0]), 1, &pod.ids[0]),
         (format!("--pid {}", pod.service.task.0), 1, &pod.ids[0]),
         ("--cgroup api".into(), 1, "/api.service"),
     ] {
@@ -116,8 +119,60 @@ fn a_pod_is_found_by_the_names_that_people_have() -> Result<()> {
         let fits = table.lines().all(|line| line.chars().count() <= 80);
         ensure!(fits && table.contains(&pod.ids[0][..13]), "{table}");
     }
+    let table = shell("scx_now --top 0.6 | head -n 12")?;
+    ensure!(table.contains(&format!("{} tests", &pod.ids[0][..13])), "{table}");
     let labels = format!("pod_uid=\"{UID}\",container_id=\"{}\"", pod.ids[1]);
     expect("CPU seconds", greatest(&scrape()?, "cgroup_cpu_seconds_total", &labels)?.1, 0.1..)
+}
+
+/// The rise of some counters of the cgroup whose path ends in `name`, over two seconds.
+pub fn rises<const N: usize>(name: &str, families: [&str; N]) -> Result<[f64; N]> {
+    let (before, (), after) = (scrape()?, sleep(ms(2000)), scrape()?);
+    let value = |metrics, family| greatest(metrics, &format!("cgroup_{family}_total"), &format!("{name}\"")).map_or(0.0, |it| it.1);
+    Ok(families.map(|family| value(&after, family) - value(&before, family)))
+}
+
+fn a_tie_of_quotas_belongs_to_the_container() -> Result<()> {
+    let (node, limit) = (Cgroup::top()?, "30000 100000");
+    let pod = node.child(format!("pod{UID}"))?.with("cpu.max", limit)?;
+    let container = pod.child(format!("crio-{}.scope", "a".repeat(64)))?.with("cpu.max", limit)?;
+    let hog = container.hogs(1)?;
+    sleep(ms(500));
+    let families = ["throttled_seconds", "periods", "throttled_periods"];
+    let [seconds, periods, throttled] = rises(".scope", families)?;
+    expect_near("seconds", seconds, 1.4, 0.1)?;
+    expect("periods", periods, 19.0..=22.0)?;
+    expect("throttled", throttled, 19.0..=22.0)?;
+    expect_near("its part", row(&top("")?, ".scope")?.throttled_part, 0.7, 0.1)?;
+
+    // The same quota, with room to spare.
+    drop(hog);
+    let _light = container.inside(|| Periodic::working(ms(10), ms(1)))?;
+    sleep(ms(500));
+    let [_, periods, throttled] = rises(".scope", families)?;
+    expect("periods", periods, 19.0..=22.0)?;
+    expect("throttled", throttled, ..=0.0)
+}
+
+/// Each container has a cgroup below it, as under crun, in which a task has lived.
+fn a_full_node_has_few_series() -> Result<()> {
+    let (node, mut groups) = (Cgroup::top()?, Vec::new());
+    for number in 0..110 {
+        let pod = node.child(format!("pod{number:032x}"))?;
+        for id in [2 * number, 2 * number + 1] {
+            let container = pod.child(format!("crio-{id:064x}.scope"))?;
+            let inner = container.child("container")?;
+            Task::spawn(|| inner.add(&THIS))?.join()?;
+            groups.extend([inner, container]);
+        }
+        groups.push(pod);
+    }
+    sleep(ms(600));
+    let metrics = scrape()?;
+    let count = |part: &str| metrics.lines().filter(|line| line.starts_with(part) && line.contains("pod_uid")).count() as f64;
+    expect("containers", count("scx_now_cgroup_cpu_seconds_total"), 220.0..=220.0)?;
+    expect("series of pods", count("scx_now"), ..2100.0)?;
+    expect("MB", metrics.len() as f64 / 1e6, ..0.9)
 }
 
 fn a_capped_job_does_not_outrank_a_slow_service() -> Result<()> {

@@ -28,17 +28,18 @@ pub const TESTS: &[Test] = &[
 
 fn it_knows_itself() -> Result<()> {
     let absent = shell("scx_now --status --json 2>&1; echo code $?")?;
-    ensure!(absent.contains(r#"{"running":false}"#) && absent.contains("code 1"), "{absent}");
+    ensure!(absent.contains(r#""running":false"#) && absent.contains("code 1"), "{absent}");
 
     let (_scheduler, began) = (start("--power save --metrics localhost:9477")?, now());
     sleep(ms(3000));
     let status: Value = serde_json::from_str(&shell("scx_now --status --json")?)?;
     let uptime = status["uptime_seconds"].as_f64().context("no uptime")?;
     expect("seconds more than ours", uptime - (now() - began).as_secs_f64(), -1.1..0.5)?;
-    let version = env!("CARGO_PKG_VERSION");
+    let version = scx_now::VERSION;
     ensure!(status["version"] == version && status["saving_power"] == true, "{status}");
-    ensure!(shell("scx_now --status")?.contains("degraded: nothing"));
-    ensure!(scrape()?.contains(&format!("scx_now_build_info{{version=\"{version}\"}} 1")));
+    let text = shell("scx_now --status")?;
+    ensure!(text.contains("degraded: nothing") && text.contains("options: --power save --m"), "{text}");
+    ensure!(scrape()?.contains(&format!("_build_info{{scheduler=\"scx_now\",version=\"{version}\"}} 1")));
 
     ensure!(shell("scx_now --check")?.contains("and is running"));
     for option in ["--stats 1", "--compare 2"] {

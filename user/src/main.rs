@@ -78,7 +78,7 @@ fn run(opts: &Opts) -> Result<()> {
         schedule(&mut bpf, &mut queue);
     }
     // The framework has forbidden mmap by now, so it cannot be loaded again.
-    if uei_exited!(&bpf.skel, uei) && exit_of!(bpf.skel)? == Next::Restart {
+    if uei_exited!(&bpf.skel, uei) && matches!(exit_of!(bpf.skel)?, Next::Restart(_)) {
         bail!("scx_now_user cannot restart itself; start it again");
     }
     Ok(())

@@ -18,7 +18,8 @@ struct allowance {
 	u64 now;
 	u64 start_at;  /* when it may run */
 	u64 runway_ns; /* and for how long, if that is now */
-	u64 limiter;   /* the group that holds it back longest */
+	u64 limiter;   /* the group that has spent furthest ahead */
+	u64 paid_at;   /* of that group */
 	bool overdrawn;
 };
 
@@ -26,7 +27,7 @@ struct allowance {
 __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_nonnull)
 {
 	struct group *g = group(id);
-	u64 paid_at, start_at, runners;
+	u64 paid_at, runners;
 
 	if (!g)
 		return ROOT_GROUP;
@@ -39,10 +40,11 @@ __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_no
 					    quota_expire(&g->quota, paid_at, out->now));
 		paid_at = __sync_add_and_fetch(&g->paid_at, quota_cost_ns(&g->quota, ran_ns));
 	}
-	start_at = quota_step_at(&g->quota, paid_at);
-	if (time_after(start_at, out->start_at)) {
-		out->start_at = start_at;
+	out->start_at = time_later(out->start_at, quota_step_at(&g->quota, paid_at));
+	/* A pod and its one container have the same quota, and a tie belongs to the inner. */
+	if (!out->limiter || time_after(paid_at, out->paid_at + g->quota.step_ns)) {
 		out->limiter = id;
+		out->paid_at = paid_at;
 	}
 	runners = at_most(time_delta(g->width, 0) / UNIT, nr_cpus);
 	out->runway_ns =

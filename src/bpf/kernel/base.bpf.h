@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What every other file uses: the loader's settings, the counters, and notices to the loader. */
+/* What every other file uses: the loader's settings, and notices to the loader. */
 #pragma once
 
 #include <scx/common.bpf.h>
 #include <bpf_experimental.h>
 
-#include "../intf.h"
 #include "balance.h"
 #include "boost.h"
+#include "maps.bpf.h"
 #include "pick.h"
 #include "place.h"
 #include "quota.h"
@@ -32,26 +32,6 @@ const volatile struct sizes sizes;
 const volatile bool has_nohz_full;
 const volatile bool has_cpufreq;
 
-/* The loader sizes these to the machine. */
-#define DEFINE_ARRAY(name, value_type, flags)                                                      \
-	struct {                                                                                   \
-		__uint(type, BPF_MAP_TYPE_ARRAY);                                                  \
-		__uint(map_flags, flags);                                                          \
-		__uint(max_entries, 1);                                                            \
-		__type(key, u32);                                                                  \
-		__type(value, value_type);                                                         \
-	} name SEC(".maps")
-
-/* Its entries are allocated on demand. */
-#define DEFINE_HASH(name, value_type, entries)                                                     \
-	struct {                                                                                   \
-		__uint(type, BPF_MAP_TYPE_HASH);                                                   \
-		__uint(map_flags, BPF_F_NO_PREALLOC);                                              \
-		__uint(max_entries, entries);                                                      \
-		__type(key, u64);                                                                  \
-		__type(value, value_type);                                                         \
-	} name SEC(".maps")
-
 /*
  * What a walk of a queue may still spend. The verifier would follow a counter through each of its
  * values, so it is changed out of the verifier's sight.
@@ -64,29 +44,6 @@ __noinline bool spend(struct budget *budget __arg_nonnull)
 {
 	return budget->left && --budget->left;
 }
-
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, u32);
-	__type(value, struct counters);
-} counters SEC(".maps");
-
-static __always_inline struct counters *my_counters(void)
-{
-	u32 zero = 0;
-
-	return bpf_map_lookup_elem(&counters, &zero);
-}
-
-#define count_by(name, amount)                                                                     \
-	do {                                                                                       \
-		struct counters *mine = my_counters();                                             \
-		if (mine)                                                                          \
-			mine->name += (amount);                                                    \
-	} while (0)
-
-#define count(name) count_by(name, 1)
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

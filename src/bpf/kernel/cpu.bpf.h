@@ -60,15 +60,15 @@ __noinline u64 pressure_on(s32 cpu)
 	       (bpf_core_field_exists(irq->avg_irq) ? irq->avg_irq.util_avg : 0);
 }
 
-/*
- * A softirq inside a system call is no interrupt: over loopback it runs in the sender. The bundled
- * bpf_in_hardirq() misses that 7.3 moved the bits.
- */
+/* It came with the change that moved the bits of a hard interrupt, which bpf_in_hardirq() misses. */
+extern unsigned long local_interrupt_disable_state __ksym __weak;
+
+/* A softirq inside a system call is no interrupt: over loopback it runs in the sender. */
 static __always_inline bool in_interrupt(void)
 {
 	u32 count = get_preempt_count();
 
-	if (count & (LINUX_KERNEL_VERSION >= KERNEL_VERSION(7, 3, 0) ? 0x0f000000 : 0x000f0000))
+	if (count & (&local_interrupt_disable_state ? 0x0f000000 : 0x000f0000))
 		return true;
 	return (count & SOFTIRQ_OFFSET) && !in_system_call(bpf_get_current_task_btf());
 }

@@ -156,9 +156,9 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	/* Whatever ended a slice has just left its reading. */
 	if (!runnable || displaced || c->sched.has_follower)
 		set_clock(c, clock_at_switch(c));
-	note_stop(c, now = c->shown.clock);
 	c->sched.stopped = (u64)p;
-	charge(t, c, now);
+	charge(t, c, now = c->shown.clock);
+	note_stop(t, c, now);
 	if (!runnable) {
 		go_to_sleep(p, t, c, now);
 		return;

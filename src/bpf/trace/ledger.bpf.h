@@ -5,53 +5,64 @@
  *
  * A task keeps its figures to itself, and adds them to its cgroup and to those above once in
  * METER_NS and when it exits. So a wake-up touches nothing that is shared.
+ *
+ * The probe includes this too, so it uses nothing that Linux 6.1 lacks.
  */
 #pragma once
 
-#include "../core/task.bpf.h"
+#include "../kernel/maps.bpf.h"
+#include "constants.h"
+#include "histogram.h"
+#include "state.h"
+
+_Static_assert(WAIT_BUCKETS == HIST_BUCKETS, "the loader must see every bucket");
+
+/* The number of the hierarchy that has the CPU controller. That of cgroup v2 is 0. */
+const volatile u32 hierarchy;
 
 DEFINE_HASH(cgroup_totals, struct cgroup_totals, MAX_GROUPS);
 
 /* Too big for the stack. */
 static struct cgroup_totals no_totals;
 
-struct report {
-	u64 ran_ns;
-	u64 weight_us;
-	u64 now;
-	u64 limiter;
-	u64 rate; /* its part of a CPU in UNITs, or 0 if it is under no quota */
-	struct task_name name;
-	bool own;
-};
-
-static void name_task(struct task_name *name, struct task_struct *p)
+static struct cgroup *cgroup_of(const struct task_struct *p)
 {
-	name->cgroup_id = p->cgroups->dfl_cgrp->kn->id;
-	name->pid = p->pid;
-	__builtin_memcpy(name->comm, p->comm, sizeof(name->comm));
+	struct cgroup_subsys_state *css = NULL;
+	const struct css_set *set;
+
+	if (!hierarchy || !bpf_core_enum_value_exists(enum cgroup_subsys_id, cpu_cgrp_id))
+		return BPF_CORE_READ(p, cgroups, dfl_cgrp);
+	set = BPF_CORE_READ(p, cgroups);
+	bpf_probe_read_kernel(&css, sizeof(css),
+			      set->subsys + bpf_core_enum_value(enum cgroup_subsys_id, cpu_cgrp_id));
+	return BPF_CORE_READ(css, cgroup);
 }
 
-/* A task that has not reported for this long is no longer the one that spends a quota. */
-#define SPENDER_NS (1000 * MSEC)
-
-static void note_spender(struct cgroup_totals *totals, const struct report *report)
+static __always_inline u64 cgroup_id_of(const struct task_struct *p)
 {
-	if (report->rate < totals->spender_rate && report->name.pid != totals->spender.pid &&
-	    time_before(report->now, totals->spender_at + SPENDER_NS))
-		return;
-	totals->spender = report->name;
-	totals->spender_rate = report->rate;
-	totals->spender_at = report->now;
+	const struct cgroup *cgrp;
+
+	if (!hierarchy)
+		return p->cgroups->dfl_cgrp->kn->id;
+	cgrp = cgroup_of(p);
+	return BPF_CORE_READ(cgrp, kn, id);
+}
+
+static void name_task(struct task_name *name, struct task_struct *p, bool over_share)
+{
+	name->cgroup_id = cgroup_id_of(p);
+	name->pid = p->pid;
+	name->over_share = over_share;
+	__builtin_memcpy(name->comm, p->comm, sizeof(name->comm));
 }
 
 static struct cgroup_totals *totals_of(const struct cgroup *cgrp)
 {
-	u64 id = cgrp->kn->id;
+	u64 id = BPF_CORE_READ(cgrp, kn, id);
 	struct cgroup_totals *totals = bpf_map_lookup_elem(&cgroup_totals, &id);
 
 	/* A dying task can outlive its cgroup. */
-	if (totals || !(cgrp->self.flags & CSS_ONLINE))
+	if (totals || !(BPF_CORE_READ(cgrp, self.flags) & CSS_ONLINE))
 		return totals;
 	bpf_map_update_elem(&cgroup_totals, &id, &no_totals, BPF_NOEXIST);
 	if (!(totals = bpf_map_lookup_elem(&cgroup_totals, &id))) {
@@ -62,90 +73,114 @@ static struct cgroup_totals *totals_of(const struct cgroup *cgrp)
 	return totals;
 }
 
-/* Report to the cgroup at @address, and return the address of its parent. */
-__noinline u64 report_to(u64 address, const struct entries *e __arg_nonnull,
-			 struct report *report __arg_nonnull)
+/* All CPUs write the totals, so a line that need not change is left alone. */
+static __always_inline void add_to(u64 *total, u64 amount)
 {
-	struct cgroup *cgrp = bpf_core_cast((void *)address, struct cgroup);
-	u64 parent = (u64)BPF_CORE_READ(cgrp, self.parent, cgroup);
-	struct cgroup_totals *totals = totals_of(cgrp);
+	if (amount)
+		__sync_fetch_and_add(total, amount);
+}
 
-	if (!totals)
-		return parent;
-	__sync_fetch_and_add(&totals->own_reports, report->own);
-	report->own = false;
-	__sync_fetch_and_add(&totals->ran_ns, report->ran_ns);
-	__sync_fetch_and_add(&totals->weight_us, report->weight_us);
-	if (report->rate)
-		note_spender(totals, report);
-	if (e->waited_ns[WAIT_THROTTLED])
-		totals->limiter = report->limiter;
-	if (report->limiter && report->limiter == cgrp->kn->id) {
-		__sync_fetch_and_add(&totals->throttles, e->throttles);
-		__sync_fetch_and_add(&totals->throttled_ns, e->waited_ns[WAIT_THROTTLED]);
-	}
-	__sync_fetch_and_add(&totals->wake_wait_ns, e->wake_wait_ns);
+__noinline int add_entries(struct cgroup_totals *totals, const struct entries *e)
+{
+	if (!totals || !e)
+		return 0;
+	add_to(&totals->wake_wait_ns, e->wake_wait_ns);
 	for (int i = 0; i < NR_WAIT_REASONS; i++)
-		__sync_fetch_and_add(&totals->waited_ns[i], e->waited_ns[i]);
+		add_to(&totals->waited_ns[i], e->waited_ns[i]);
 	for (int i = 0; i < CGROUP_WAIT_BUCKETS / 4; i++) {
 		u64 four = e->waits[i];
 
 		for (int j = 0; j < 4 && four; j++, four >>= 16)
 			__sync_fetch_and_add(&totals->waits[4 * i + j], (u16)four);
 	}
-	return parent;
-}
-
-__noinline int close_ledger(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
-			    u64 now)
-{
-	u64 address = (u64)BPF_CORE_READ(p, cgroups, dfl_cgrp), active_ns;
-	struct ledger *l = &t->trace.ledger;
-	struct report report = {
-		.ran_ns = t->charged_ns - l->opened.charged_ns,
-		.now = now,
-		.limiter = t->trace.limiter,
-		.own = true,
-	};
-
-	if (t->member.limiter != ROOT_GROUP) {
-		report.rate =
-			report.ran_ns * UNIT / at_least(time_delta(now, l->opened.at), METER_NS) +
-			1;
-		name_task(&report.name, p);
-	}
-	active_ns = report.ran_ns + METER_NS;
-	for (int i = 0; i < NR_WAIT_REASONS; i++)
-		active_ns += l->entries.waited_ns[i];
-	report.weight_us = t->weight * (at_most(active_ns, time_delta(now, l->opened.at)) / USEC);
-	while (address && can_loop)
-		address = report_to(address, &l->entries, &report);
-	l->previous = l->opened;
-	l->opened = (struct mark){ now, t->charged_ns };
-	__builtin_memset(&l->entries, 0, sizeof(l->entries));
 	return 0;
 }
 
-/* Call with the task charged. */
-static __always_inline void keep_ledger(struct task_struct *p, struct task_ctx *t, u64 now)
+struct report {
+	const struct cgroup *cgrp;
+	const struct ledger *ledger;
+	u64 ran_ns;
+	u64 weight_us;
+};
+
+/* Report to one cgroup, which is so many @levels above the task's own, and go on to its parent. */
+static long report_to(u32 levels, struct report *report)
 {
-	if (!time_before(now, t->trace.ledger.opened.at + METER_NS))
-		close_ledger(p, t, now);
+	const struct cgroup *cgrp = report->cgrp;
+	struct cgroup_totals *totals = totals_of(cgrp);
+
+	report->cgrp = BPF_CORE_READ(cgrp, self.parent, cgroup);
+	if (totals) {
+		add_to(&totals->own_reports, !levels);
+		add_to(&totals->ran_ns, report->ran_ns);
+		add_to(&totals->weight_us, report->weight_us);
+		if (report->ledger->entries.waited_ns[WAIT_THROTTLED])
+			totals->limiter = report->ledger->limiter;
+		add_entries(totals, &report->ledger->entries);
+	}
+	return !report->cgrp;
 }
 
-static void open_ledger(struct task_ctx *t, u64 now)
+static __always_inline bool is_ledger_due(const struct ledger *l, u64 now)
 {
-	t->trace.ledger.previous = t->trace.ledger.opened = (struct mark){ now, t->charged_ns };
+	return !time_before(now, l->opened.at + METER_NS);
+}
+
+/* @p, which has @weight, has run for @charged_ns in all. */
+static __always_inline void file_ledger(struct task_struct *p, struct ledger *l, u64 charged_ns,
+					u32 weight, u64 now)
+{
+	struct report report = { cgroup_of(p), l, charged_ns - l->opened.charged_ns };
+	u64 active_ns = report.ran_ns + METER_NS;
+
+	for (int i = 0; i < NR_WAIT_REASONS; i++)
+		active_ns += l->entries.waited_ns[i];
+	report.weight_us = weight * (at_most(active_ns, time_delta(now, l->opened.at)) / USEC);
+	bpf_loop(MAX_GROUPS, report_to, &report, 0);
+	l->previous = l->opened;
+	l->opened = (struct mark){ now, charged_ns };
+	__builtin_memset(&l->entries, 0, sizeof(l->entries));
+}
+
+/* A wait that followed a wake-up. */
+static __always_inline void enter_wakeup(struct ledger *l, u64 wait_ns)
+{
+	struct counters *counters = my_counters();
+	u64 bucket = hist_bucket(wait_ns), word = bucket / 8;
+
+	barrier_var(bucket);
+	barrier_var(word);
+	if (!counters || bucket >= WAIT_BUCKETS || word >= WAIT_BUCKETS / 8)
+		return;
+	counters->waits[bucket]++;
+	counters->wakeups++;
+	counters->wait_ns += wait_ns;
+	l->entries.waits[word] += 1ULL << (bucket / 2 % 4 * 16);
+	l->entries.wake_wait_ns += wait_ns;
+}
+
+/* Any wait. As in cpu.stat, throttling counts in the cgroup whose quota ran out. */
+static __always_inline void enter_wait(struct ledger *l, u64 reason, u64 wait_ns)
+{
+	struct cgroup_totals *totals;
+
+	barrier_var(reason);
+	if (reason < NR_WAIT_REASONS)
+		l->entries.waited_ns[reason] += wait_ns;
+	if (reason == WAIT_THROTTLED && (totals = bpf_map_lookup_elem(&cgroup_totals, &l->limiter))) {
+		add_to(&totals->throttles, 1);
+		add_to(&totals->throttled_ns, wait_ns);
+	}
 }
 
 /*
  * Under a run queue lock only an entry or two can be had at once, so each is made with its cgroup.
- * The loader makes those of the cgroups that are older than the scheduler.
+ * The loader makes those of the cgroups that are older than the program.
  */
 SEC("tp_btf/cgroup_mkdir")
 int BPF_PROG(learn_cgroup, struct cgroup *cgrp, const char *path)
 {
-	if (!cgrp->root->hierarchy_id)
+	if (cgrp->root->hierarchy_id == hierarchy)
 		totals_of(cgrp);
 	return 0;
 }
@@ -155,8 +190,8 @@ int BPF_PROG(forget_cgroup, struct cgroup *cgrp, const char *path)
 {
 	u64 id = cgrp->kn->id;
 
-	/* Each hierarchy of cgroup v1 has ids of its own. */
-	if (!cgrp->root->hierarchy_id)
+	/* Each hierarchy has ids of its own. */
+	if (cgrp->root->hierarchy_id == hierarchy)
 		bpf_map_delete_elem(&cgroup_totals, &id);
 	return 0;
 }
