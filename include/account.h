@@ -49,6 +49,7 @@ struct runq {
 
 enum run_class {
 	CLASS_FAIR,
+	CLASS_ALONE,   /* it has had no rival since it woke; see account_charge_alone() */
 	CLASS_REFUSED, /* it had credit, but the pool was empty */
 	CLASS_BOOSTED, /* it has a slice that it has not earned; see boost.h */
 	CLASS_URGENT,
@@ -244,6 +245,17 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 		a->class = CLASS_FAIR;
 		a->vtime = time_later(a->vtime, q->level);
 	}
+}
+
+/*
+ * Credit and order matter only among rivals. So the account of a task that wakes with none is left
+ * as it was, until one comes or a tick does. If it sleeps before that, this is its whole charge.
+ */
+static inline void account_charge_alone(struct account *a, struct runq *q, u64 ran_ns)
+{
+	q->level += to_vt(ran_ns, a->share);
+	pool_rest(q, ran_ns);
+	a->burst_ns += ran_ns;
 }
 
 /* For time that the level did not see: it ran in another class, or another task ran for it. */

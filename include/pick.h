@@ -24,6 +24,15 @@ struct pick {
 	bool skipped;
 };
 
+/*
+ * A task that has given way goes behind all others. Threads that wait for each other by yielding
+ * then take turns to look, and none of them is ahead of the one that has work to do.
+ */
+static inline u64 yielded_key(u64 level)
+{
+	return level + URGENT_VT;
+}
+
 static inline bool pick_admits(struct pick *pick, const struct account *a)
 {
 	if (is_due(a, pick->level))
@@ -52,7 +61,8 @@ static inline void pick_begin(struct pick *pick, u64 level, const struct account
 
 static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 key)
 {
-	if (pick->prev_due && time_before(pick->prev_key, key))
+	if (pick->prev_due && time_before(pick->prev_key, key) &&
+	    !(pick->yielding && time_after(key, yielded_key(pick->level) - URGENT_VT / 2)))
 		return VERDICT_KEEP;
 	if (pick_admits(pick, a) || (pick->yielding && pick->prev_due))
 		return VERDICT_TAKE;

@@ -29,6 +29,7 @@ struct turn {
 	u64 usual_ns;
 	u8 rank;
 	bool urgent;
+	bool alone;   /* its account is not up to date */
 	bool guarded; /* it has credit, even if that was refused, or is about to sleep */
 	bool serving; /* it wakes one task after another */
 	bool shared;  /* with partners, who follow each other with no pick */
@@ -65,7 +66,8 @@ static __always_inline void turn_describe(struct turn *turn, const struct accoun
 	turn->usual_ns = a->class == CLASS_BOOSTED ? a->slice_ns : usual_ns(a);
 	turn->rank = rank_with(a, rank);
 	turn->urgent = is_urgent(a);
-	turn->guarded = is_urgent(a) || a->class == CLASS_REFUSED ||
+	turn->alone = a->class == CLASS_ALONE;
+	turn->guarded = (a->class != CLASS_FAIR && a->class != CLASS_BOOSTED) ||
 			at_least(turn->usual_ns, a->burst_ns) < QUANTUM_NS;
 }
 
@@ -158,14 +160,16 @@ static __always_inline bool is_victim_of(const struct claimant *who, const struc
  * quantum, which saves the queue on most of their switches. The turn then ends within another, by
  * timer, in case the waker stays.
  */
-static inline bool turn_share(struct turn *turn, enum rank rank, u64 now)
+static inline bool can_share(const struct turn *turn, enum rank rank, u64 now)
 {
-	if (time_after(now, turn->started_at + QUANTUM_NS) || rank < turn->rank ||
-	    turn->usual_ns > SLICE_NS || time_after(now + QUANTUM_NS, turn->ends_at))
-		return false;
+	return !time_after(now, turn->started_at + QUANTUM_NS) && rank >= turn->rank &&
+	       turn->usual_ns <= SLICE_NS && !time_after(now + QUANTUM_NS, turn->ends_at);
+}
+
+static inline void turn_share(struct turn *turn, u64 now)
+{
 	turn->shared = true;
 	turn_cut(turn, now + 2 * QUANTUM_NS);
-	return true;
 }
 
 /* Is it urgent, with a burst to finish that is worth keeping idle work off its sibling for? */

@@ -149,7 +149,8 @@ fn lockdown_is_named() -> Result<()> {
 }
 
 fn nohup_outlives_a_hang_up_and_a_kill_is_remembered() -> Result<()> {
-    let mut scheduler = Scheduler::start("nohup scx_now")?;
+    fs::write("/tmp/nohup", "trap '' HUP; exec scx_now")?;
+    let mut scheduler = Scheduler::start("sh /tmp/nohup scx_now")?;
     scheduler.process().signal(Signal::SIGHUP)?;
     sleep(ms(1000));
     ensure!(under_scx_now(), "{}", scheduler.log());

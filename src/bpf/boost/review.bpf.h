@@ -60,7 +60,8 @@ __noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hold
 							  has_timers ? QUANTUM_NS : tick_ns, now);
 	} else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED) {
 		account_hasten(&t->account, &c->shown.runq, true);
-	} else if (!refresh_key(t, c, now)) {
+	} else if (!refresh_key(t, c, now) &&
+		   !(t->wake.gave_way && time_after(now, t->since + POOL_NS) && p->scx.dsq_vtime != key_of(&t->account))) {
 		goto out;
 	}
 	requeue(p, t, c, now);

@@ -150,7 +150,7 @@ static __always_inline void change_state(struct task_ctx *t, struct cpu_ctx *hom
 	if (moves || t->state == STATE_THROTTLED || state == STATE_THROTTLED)
 		account_move(&t->account, level_for(t, home),
 			     state == STATE_THROTTLED ? 0 : level_of(c));
-	if (is_in && t->state < STATE_THROTTLED)
+	if (is_in && t->state < STATE_THROTTLED && t->account.class != CLASS_ALONE)
 		account_return(&t->account, &c->shown.runq, idle_sleep_ns(t, home, c->shown.clock));
 	if (!nr_runnable(c) && !time_before(c->shown.idled_at, c->charged_at))
 		pool_rest(&c->shown.runq, time_delta(c->shown.clock, c->shown.idled_at));
@@ -169,6 +169,12 @@ __noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __
 	if (home)
 		change_state(t, home, c, state);
 	return 0;
+}
+
+/* The commonest change, which alters no load. */
+static __always_inline void start_running(struct task_ctx *t)
+{
+	t->state = STATE_RUNNING;
 }
 
 /* Needs the run queue lock of @c. */
@@ -193,6 +199,15 @@ static __always_inline void set_share(struct task_ctx *t, struct cpu_ctx *c, u64
 static __always_inline u64 slice_of(const struct task_struct *p)
 {
 	return requested_slice_ns(p) ?: slice_ns;
+}
+
+/* The wakee @t was alone on @c, and may now have rivals. */
+__noinline int open_burst(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull)
+{
+	account_return(&t->account, &c->shown.runq, t->wake.slept_ns);
+	account_wake(&t->account, &c->shown.runq, t->account.slice_ns, 0);
+	count_urgency(t, c);
+	return 0;
 }
 
 /* How long @t has run on @c since this was last asked. */

@@ -105,8 +105,10 @@ __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev,
 		pick_begin(&pick, level_of(c), account, yields);
 		verdict = scan(c, &pick, now);
 	}
-	if (verdict == VERDICT_TAKE && prev)
+	if (verdict == VERDICT_TAKE && prev) {
+		prev->wake.gave_way = yields && !is_urgent(account);
 		prev->wake.yields = 0;
+	}
 	return verdict == VERDICT_TAKE;
 }
 

@@ -63,26 +63,19 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 	return false;
 }
 
-/* Returns whether @p is to have @c as soon as its waker sleeps. */
-static __always_inline bool follow_waker(struct task_struct *p, struct task_ctx *t,
-					 struct cpu_ctx *c, u64 now)
+/* @p is to have @c as soon as its waker sleeps. */
+static __always_inline void follow_waker(struct task_struct *p, struct cpu_ctx *c, u64 now)
 {
-	bool planned = c->shown.turn.shared;
-
-	if (!is_running(c) || c->sched.has_follower || is_tickless(c) ||
-	    !turn_share(&c->shown.turn, rank_of(t), now))
-		return false;
 	count(dispatch_next);
+	turn_share(&c->shown.turn, now);
 	c->sched.has_follower = true;
 	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, KERNEL_SLICE_NS, 0);
-	if (!planned)
-		plan(c, now);
-	return true;
+	plan(c, now);
 }
 
-/* Bring the account of a task that comes to @c from sleep or birth up to date. */
+/* A task comes to @c from sleep or birth. Unless it is @alone, its account is brought up to date. */
 static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
-				    u64 now)
+				    bool alone, u64 now)
 {
 	struct cpu_ctx *home = t->cpu == c->id ? c : cpu_ctx(t->cpu);
 
@@ -91,9 +84,16 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 	if (home)
 		member_update(p, t, home, SETTLE_NS, now);
 	power_wake(t, c, now);
+	t->account.class = alone ? CLASS_ALONE : CLASS_FAIR;
 	set_state(t, c, STATE_WAITING);
-	account_wake(&t->account, &c->shown.runq, slice_of(p), event_ns(t, now));
-	count_urgency(t, c);
+	if (alone) {
+		t->account.burst_ns = 0;
+		t->account.slice_ns = slice_of(p);
+		t->wake.slept_ns = time_delta(now, t->since);
+	} else {
+		account_wake(&t->account, &c->shown.runq, slice_of(p), event_ns(t, now));
+		count_urgency(t, c);
+	}
 	t->wake.cause = CAUSE_UNKNOWN;
 	t->since = now;
 }
@@ -115,7 +115,7 @@ static __always_inline void catch_up(struct cpu_ctx *c, u64 now)
 {
 	struct task_ctx *t;
 
-	if (is_running(c) && time_after(now, c->charged_at + HANDOFF_NS) &&
+	if (is_running(c) && (c->shown.turn.alone || time_after(now, c->charged_at + HANDOFF_NS)) &&
 	    (t = current_ctx(c->id)) && t->state == STATE_RUNNING)
 		charge(t, c, now);
 }
@@ -126,23 +126,30 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 {
 	enum cause cause = CAUSE_UNKNOWN;
 	struct cpu_ctx *here;
-	bool by_current = false, rests = c->shown.state == CPU_RESTING;
+	bool by_current = false, follows = false, alone = false, rests = c->shown.state == CPU_RESTING;
 
 	release_victim(c);
-	catch_up(c, now);
 	if (wakes) {
+		bool is_sent = has_queued_wakeups(c->id);
+
 		/* The interrupt in which another CPU's wake-up arrives is not its cause. */
-		if (!t->wake.cause && has_queued_wakeups(c->id))
+		if (!t->wake.cause && is_sent)
 			note_waker(t, 0);
 		else if (!t->wake.cause && (here = cpu_ctx(bpf_get_smp_processor_id())))
 			note_wakeup(p, t, here);
 		cause = t->wake.cause;
-		by_current = cause >= CAUSE_TASK && c->id == bpf_get_smp_processor_id() &&
-			     !has_queued_wakeups(c->id);
-		wake_up(p, t, c, now);
-	} else {
-		come_back(p, t, c, now);
+		by_current = cause >= CAUSE_TASK && c->id == bpf_get_smp_processor_id() && !is_sent;
+		follows = by_current && cause == CAUSE_PARTNER && is_running(c) &&
+			  !c->sched.has_follower && !is_tickless(c) &&
+			  can_share(&c->shown.turn, rank_of(t), now);
+		alone = nr_runnable(c) == follows && t->state == STATE_ASLEEP;
 	}
+	if (!alone)
+		catch_up(c, now);
+	if (wakes)
+		wake_up(p, t, c, alone, now);
+	else
+		come_back(p, t, c, now);
 	note_reason(p, t, c);
 	if (rests)
 		set_cpu_state(c, CPU_FREE);
@@ -152,8 +159,10 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 			kick(c->id, SCX_KICK_IDLE);
 		return false;
 	}
-	if (by_current && cause == CAUSE_PARTNER && follow_waker(p, t, c, now))
+	if (follows) {
+		follow_waker(p, c, now);
 		return true;
+	}
 	if ((nr_runnable(c) > 1 && (!rests || rank_of(t) == RANK_IDLE)) || is_away(c))
 		return contend(p, t, c, cause, by_current);
 	count(dispatch_idle);
@@ -164,6 +173,8 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 __noinline int queue_task(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  struct cpu_ctx *c __arg_nonnull, bool waited, u64 now)
 {
+	if (t->account.class == CLASS_ALONE)
+		open_burst(t, c);
 	if (is_slice_over(&t->account))
 		account_renew(&t->account, &c->shown.runq, slice_of(p));
 	if (is_throttled(p, t, now)) {
@@ -171,7 +182,7 @@ __noinline int queue_task(struct task_struct *p __arg_trusted, struct task_ctx *
 					 begin_throttle(t, c, now), 0);
 	} else {
 		boost_queued(p, t, c, waited, now);
-		scx_bpf_dsq_insert_vtime(p, queue_of(c), KERNEL_SLICE_NS, key_of(&t->account), 0);
+		scx_bpf_dsq_insert_vtime(p, queue_of(c), KERNEL_SLICE_NS, t->wake.gave_way && t->account.class == CLASS_FAIR ? yielded_key(level_of(c)) : key_of(&t->account), 0);
 		advertise(p, t, c, now);
 	}
 	return plan(c, now);

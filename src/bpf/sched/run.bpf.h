@@ -40,7 +40,7 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	if (t->state == STATE_WAITING)
 		c->sched.has_follower = false;
 	end_wait(p, t, c, now);
-	t->woken = false;
+	t->woken = t->wake.gave_way = false;
 
 	/*
 	 * A running task whose group, policy or affinity changes is stopped and started with no
@@ -48,7 +48,10 @@ void BPF_STRUCT_OPS(now_running, struct task_struct *p)
 	 * group at once, or it would have a quota beside that of the rest.
 	 */
 	unpicked = t->state != STATE_WAITING || t->cpu != c->id;
-	set_state(t, c, STATE_RUNNING);
+	if (unpicked)
+		change_cpu(t, c, STATE_RUNNING);
+	else
+		start_running(t);
 	if (unpicked || t->member.astray)
 		member_update(p, t, c, unpicked ? SETTLE_NS : 0, now);
 	c->shown.turn.started_at = now;
@@ -157,7 +160,11 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	if (!runnable || displaced || c->sched.has_follower)
 		set_clock(c, clock_at_switch(c));
 	c->sched.stopped = (u64)p;
-	charge(t, c, now = c->shown.clock);
+	now = c->shown.clock;
+	if (!runnable && t->account.class == CLASS_ALONE)
+		charge_alone(t, c, now);
+	else
+		charge(t, c, now);
 	note_stop(t, c, now);
 	if (!runnable) {
 		go_to_sleep(p, t, c, now);

@@ -84,7 +84,7 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 	return prev->id;
 }
 
-static __always_inline s32 select_idle(struct task_struct *p, struct cpu_ctx *here,
+static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t, struct cpu_ctx *here,
 				       const struct cpu_ctx *prev)
 {
 	bool saving = READ_ONCE(saving_power);
@@ -95,7 +95,7 @@ static __always_inline s32 select_idle(struct task_struct *p, struct cpu_ctx *he
 		return cpu;
 	if (!has_classes && !saving && claim_if_idle(p, prev))
 		return prev->id;
-	reaches = reaches_worth_a_move(p, prev);
+	reaches = reaches_worth_a_move(p, t, prev);
 	return reaches ? claim_idle_cpu(p, prev, reaches) : prev->id;
 }
 
@@ -115,7 +115,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
 	if (prev->place.llc != here->place.llc && joins_waker(p, here, prev, partner))
 		return here->id;
-	if ((cpu = select_idle(p, here, prev)) >= 0)
+	if ((cpu = select_idle(p, t, here, prev)) >= 0)
 		return cpu;
 	if (joins_waker(p, here, prev, partner))
 		return here->id;

@@ -11,9 +11,11 @@ enum cause {
 };
 
 struct task_wake {
+	u64 slept_ns;	/* before it woke alone */
 	s32 partner;	/* the pid that it woke last */
 	s32 creator;	/* the pid that forked it */
 	u32 yields;	/* in a row */
+	bool gave_way;	/* by a yield, and has not run since */
 	bool has_woken; /* another, since it woke */
 	u8 cause;	/* left by select_cpu(), since enqueue() may run on another CPU */
 };

@@ -42,7 +42,7 @@ static __always_inline bool leaves_to_tick(const struct cpu_ctx *c, u64 now)
 	       !needs_timer(&c->shown.turn, nr_runnable(c), now);
 }
 
-__noinline int plan(struct cpu_ctx *c __arg_nonnull, u64 now)
+__noinline int replan(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	u64 at = moment_of(c);
 	bool is_past = at && !time_after(at, now + 1);
@@ -69,12 +69,25 @@ __noinline int plan(struct cpu_ctx *c __arg_nonnull, u64 now)
 	return 0;
 }
 
+/* Mostly there is no moment, or it is the one that the timer is set for. */
+static __always_inline int plan(struct cpu_ctx *c, u64 now)
+{
+	u64 at = moment_of(c);
+
+	if (at != c->timer.wanted_at || (at && !time_after(at, now + 1)) || is_nohz_full(c) ||
+	    (!is_running(c) && nr_runnable(c)))
+		replan(c, now);
+	return 0;
+}
+
 /* By the clock, since the kernel's own count can be short. */
 __noinline int charge(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	u64 ran_ns = take_run_time(t, c, now);
 
-	if (!ran_ns)
+	if (t->account.class == CLASS_ALONE)
+		open_burst(t, c);
+	else if (!ran_ns)
 		return 0;
 	account_charge(&t->account, &c->shown.runq, ran_ns);
 	count_urgency(t, c);
@@ -86,6 +99,16 @@ __noinline int charge(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 	return 0;
 }
 
+/* @t goes to sleep having had no rival, and no quota. */
+static __always_inline void charge_alone(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+{
+	u64 ran_ns = take_run_time(t, c, now);
+
+	account_charge_alone(&t->account, &c->shown.runq, ran_ns);
+	member_charge(t, c, ran_ns);
+	power_charge(c, ran_ns);
+}
+
 /* The kernel keeps the current task only while it has some slice. */
 static __always_inline void end_slice(struct task_struct *p)
 {
@@ -93,23 +116,24 @@ static __always_inline void end_slice(struct task_struct *p)
 }
 
 /* @p has the CPU. If it had that already, neither stopping() nor running() is called. */
-__noinline int begin_turn(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
-			  struct cpu_ctx *c __arg_nonnull, u64 now)
+static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
 	struct turn *turn = &c->shown.turn;
 	u64 most_ns;
 
+	turn->limited = t->member.limiter != ROOT_GROUP;
+	if (t->account.class == CLASS_ALONE && (nr_runnable(c) > 1 || turn->limited))
+		open_burst(t, c);
 	/* A task that has the CPU to itself owes nobody anything. */
-	if (nr_runnable(c) == 1)
+	if (t->account.class != CLASS_ALONE && nr_runnable(c) == 1)
 		raise_level(c, t->account.vtime);
 	set_cpu_state(c, CPU_RUNNING);
 	start_run_time(c, now);
 	turn_describe(turn, &t->account, rank_of(t), now);
-	turn->limited = t->member.limiter != ROOT_GROUP;
 	most_ns = turn->limited ? quota_begin(p, t, c, now) : NEVER_NS;
 	if (most_ns)
 		exit_run(t);
-	if (!turn->shared)
+	if (!turn->shared && !turn->alone)
 		most_ns = at_most(most_ns, runway_ns(&t->account, &c->shown.runq));
 	turn_cut(turn, now + most_ns);
 	tickless_begin(p, t, c);

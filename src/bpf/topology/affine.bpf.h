@@ -59,13 +59,11 @@ static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct c
 }
 
 /* How far the wakee @p may go for less than it would wait on @prev; NR_REACHES is anywhere. */
-__noinline u32 reaches_worth_a_move(struct task_struct *p __arg_trusted,
-				    const struct cpu_ctx *prev __arg_nonnull)
+static __always_inline u32 reaches_worth_a_move(struct task_struct *p, const struct task_ctx *t, const struct cpu_ctx *prev)
 {
-	const struct task_ctx *t = is_held(prev) ? task_ctx(p) : NULL;
 	u64 wait_ns, far_ns;
 
-	if (!t)
+	if (!is_held(prev))
 		return NR_REACHES;
 	/* Those that wait there already are taken to be like it. */
 	wait_ns = (u64)(nr_runnable(prev) - 1) * t->topology.warmth.stayed_ns;
