@@ -9,10 +9,12 @@ use scx_now_bench::generated::{Class, Shape};
 use super::{Evidence, Finding, GRACE, SETTLED, World, in_ms};
 use crate::arithmetic;
 use crate::timeline::{MS, Span, Thread, Turn, Wait, length};
+use crate::trace::Kind;
 
 const LIGHT_WORK_US: u64 = 300;
 const AT_ONCE: i64 = 600_000;
 const BESIDE_IDLE: i64 = 2 * MS;
+const ONE_WAKE_UP: i64 = 50_000;
 const ANY_WAIT: i64 = 30 * MS;
 const LONGEST_WAIT: i64 = 1000 * MS;
 
@@ -90,6 +92,15 @@ pub fn light_tasks(it: &Evidence) -> Vec<Finding> {
     it.programs().filter(is_light).filter_map(check).collect()
 }
 
+/// An interrupt that wakes a crowd takes milliseconds, and the idle task is current meanwhile.
+fn waking_on(it: &Evidence, cpu: usize, span: &Span) -> i64 {
+    let events = &it.events[it.events.partition_point(|event| event.at < span.start)..];
+    let events = events.iter().take_while(|event| event.at < span.end);
+    let wakes = events.filter(|event| event.cpu == cpu && matches!(event.kind, Kind::Wake { .. }));
+    let times = Vec::from_iter(wakes.map(|event| event.at));
+    times.windows(2).map(|pair| pair[1] - pair[0]).filter(|&gap| gap < ONE_WAKE_UP).sum()
+}
+
 pub fn beside_idle_cpus(it: &Evidence) -> Vec<Finding> {
     let (bound, mut findings) = (BESIDE_IDLE + it.lateness(), Vec::new());
     for (index, thread, wait) in waits_over(it, bound) {
@@ -117,7 +128,7 @@ pub fn beside_idle_cpus(it: &Evidence) -> Vec<Finding> {
                         promise: 2,
                         text: format!("{}, and {idle}", describe(thread, wait)),
                         place: Some((wait.cpu, span.start + bound)),
-                        excess: length(&span) as f64 / bound as f64,
+                        excess: (length(&span) - waking_on(it, cpu, &span)) as f64 / bound as f64,
                     }
                 },
             ));
