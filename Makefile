@@ -19,7 +19,7 @@ CLANG_FORMAT ?= $(call versioned,clang-format)
 BIN := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := --release --locked
 C_FILES := $(wildcard include/*.h src/bpf/*.[ch] src/bpf/*/*.h src/probe/*.c bench/src/*.c user/src/*.c)
-TEST_SEEDS := 304,309,310,317,331
+TEST_SEEDS := 424,438,441,466,480
 GUEST_TESTS := cargo test $(CARGO) --workspace --test guest --
 
 .PHONY: build workspace demo test lint format test-native test-guest test-kernels test-install \

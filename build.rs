@@ -13,9 +13,12 @@ fn git(args: &[&str]) -> Option<String> {
 /// Its time, so that a later one sorts higher, and its hash. `git archive` writes them into a file.
 fn commit() -> Option<String> {
     println!("cargo:rerun-if-env-changed=SCX_NOW_COMMIT");
-    let archived = || Some(include_str!(".commit").trim().into()).filter(|it: &String| !it.contains('$'));
+    let archived =
+        || Some(include_str!(".commit").trim().into()).filter(|it: &String| !it.contains('$'));
     std::env::var("SCX_NOW_COMMIT").ok().or_else(archived).or_else(|| {
-        let log = Path::new(".git").exists().then(|| git(&["rev-parse", "--git-path", "logs/HEAD"]))??;
+        let log = Path::new(".git")
+            .exists()
+            .then(|| git(&["rev-parse", "--git-path", "logs/HEAD"]))??;
         if Path::new(&log).exists() {
             println!("cargo:rerun-if-changed={log}");
         }

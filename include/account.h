@@ -160,7 +160,8 @@ static inline void account_refuse(struct account *a, struct runq *q)
 {
 	a->class = CLASS_REFUSED;
 	a->vtime = time_later(a->vtime, q->level);
-	q->refused_vt = at_least(q->refused_vt, to_vt(request_ns(a), a->share));
+	q->refused_vt = at_most(at_least(q->refused_vt, to_vt(request_ns(a), a->share)),
+				to_vt(POOL_NS, q->load));
 }
 
 static inline bool must_refuse(const struct account *a, const struct runq *q)
@@ -196,8 +197,10 @@ static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_
 		q->lent_ns = at_most(q->lent_ns + ran_ns, POOL_NS + RESERVE_NS);
 	} else if (q->lent_ns) {
 		gain_vt = to_vt(ran_ns, q->load);
-		q->lent_ns -= at_most(to_ns(gain_vt, q->sleepers_load), time_delta(q->lent_ns, POOL_NS));
-		q->lent_ns -= at_most(to_ns(time_delta(gain_vt, q->refused_vt), q->sleepers_load), q->lent_ns);
+		q->lent_ns -=
+			at_most(to_ns(gain_vt, q->sleepers_load), time_delta(q->lent_ns, POOL_NS));
+		q->lent_ns -= at_most(to_ns(time_delta(gain_vt, q->refused_vt), q->sleepers_load),
+				      q->lent_ns);
 		q->refused_vt = time_delta(q->refused_vt, gain_vt);
 	}
 }

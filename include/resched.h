@@ -151,7 +151,8 @@ static __always_inline bool is_victim_of(const struct claimant *who, const struc
 {
 	if (is_nearly_idle(q->load, who->share) && who->rank >= turn->rank)
 		return true;
-	return q->load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) && preempts(who, turn, q, now);
+	return q->load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) &&
+	       preempts(who, turn, q, now);
 }
 
 /*

@@ -22,13 +22,19 @@ pub struct Hierarchy {
 pub static HIERARCHY: LazyLock<Hierarchy> = LazyLock::new(|| {
     let own = procfs::process::Process::myself().ok();
     let trees = own.as_ref().and_then(|own| own.cgroups().ok()).into_iter().flatten();
-    let id = trees.filter(|tree| tree.controllers.iter().any(|it| it == "cpu")).map(|it| it.hierarchy).next();
+    let id = trees
+        .filter(|tree| tree.controllers.iter().any(|it| it == "cpu"))
+        .map(|it| it.hierarchy)
+        .next();
     let mut mounts = own.and_then(|own| own.mountinfo().ok()).into_iter().flatten();
     let mount = mounts.find(|mount| match id {
         Some(_) => mount.fs_type == "cgroup" && mount.super_options.contains_key("cpu"),
         None => mount.fs_type == "cgroup2",
     });
-    Hierarchy { id: id.unwrap_or(0), mount: mount.map_or("/sys/fs/cgroup".into(), |it| it.mount_point) }
+    Hierarchy {
+        id: id.unwrap_or(0),
+        mount: mount.map_or("/sys/fs/cgroup".into(), |it| it.mount_point),
+    }
 });
 
 /// Paths as `/proc/PID/cgroup` gives them. Ids are never used twice, and cgroups never renamed.
@@ -38,7 +44,10 @@ pub struct Paths(HashMap<u64, PathBuf>);
 /// Every cgroup that there is now.
 pub fn all() -> HashMap<u64, PathBuf> {
     let mut found = HashMap::new();
-    let mut walk = WalkDir::new(&HIERARCHY.mount).same_file_system(true).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+    let mut walk = WalkDir::new(&HIERARCHY.mount)
+        .same_file_system(true)
+        .into_iter()
+        .filter_entry(|entry| entry.file_type().is_dir());
     while let Some(entry) = walk.next() {
         let Ok(entry) = entry else { continue };
         found.insert(entry.ino(), below_mount(entry.path()));
@@ -112,7 +121,8 @@ mod tests {
 
     #[test]
     fn a_cgroup_is_named_by_its_path_or_its_end() {
-        let within = |named: &str| is_within("/system.slice/web.service/a".as_ref(), Path::new(named));
+        let within =
+            |named: &str| is_within("/system.slice/web.service/a".as_ref(), Path::new(named));
         let mounted = format!("{}/system.slice", HIERARCHY.mount.display());
         let yes = ["/", "/system.slice/", &mounted, "web.service", "web.service/a"];
         assert!(yes.into_iter().all(within));

@@ -193,7 +193,10 @@ impl Opts {
             (self.since.is_some() && !self.waits, "--since needs --waits"),
             (self.with.is_some() && !compares, "--with needs --compare"),
             (!self.command.is_empty() && !compares, "a command after -- needs --compare"),
-            (has_figure && self.command.is_empty(), "--more and --less need --compare, and a command after --"),
+            (
+                has_figure && self.command.is_empty(),
+                "--more and --less need --compare, and a command after --",
+            ),
         ];
         needs.into_iter().find_map(|(unmet, words)| unmet.then_some(words))
     }
@@ -310,7 +313,9 @@ fn words(text: &str) -> Result<Words, String> {
 fn pattern(text: &str) -> Result<Regex, String> {
     let regex = regex::bytes::RegexBuilder::new(text).multi_line(true).build();
     let advice = "put the figure in a group, as in 'Requests/sec:\\s+([0-9.]+)'";
-    Some(regex.map_err(|error| error.to_string())?).filter(|it| it.captures_len() > 1).ok_or(advice.into())
+    Some(regex.map_err(|error| error.to_string())?)
+        .filter(|it| it.captures_len() > 1)
+        .ok_or(advice.into())
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
@@ -318,7 +323,9 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     let address: Option<SocketAddr> = match text.strip_prefix(':') {
         Some(rest) => port(rest, Ipv6Addr::UNSPECIFIED.into()),
         // A name's IPv4 address comes first, since that is where a bare port listens.
-        None => port(text, Ipv4Addr::LOCALHOST.into()).or_else(|| text.to_socket_addrs().ok()?.min()),
+        None => {
+            port(text, Ipv4Addr::LOCALHOST.into()).or_else(|| text.to_socket_addrs().ok()?.min())
+        }
     };
     address
         .filter(|address| address.port() != 0)

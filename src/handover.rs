@@ -22,8 +22,11 @@ pub fn take_restart_mark() -> bool {
 
 /// Has systemd keep these open.
 pub fn leave(files: &[BorrowedFd]) -> Result<()> {
-    sd_notify::notify_with_fds(&[NotifyState::FdStore, NAME, NotifyState::Custom("FDPOLL=0")], files)
-        .context("cannot leave the scheduler with systemd")
+    sd_notify::notify_with_fds(
+        &[NotifyState::FdStore, NAME, NotifyState::Custom("FDPOLL=0")],
+        files,
+    )
+    .context("cannot leave the scheduler with systemd")
 }
 
 /// The scheduler that the last process left attached.

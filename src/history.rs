@@ -36,7 +36,11 @@ impl History {
     /// Unless the scheduler `is_running`, one whose exit is not recorded has had no chance to do so.
     pub fn last_exit(&self, is_running: bool) -> Option<LastExit> {
         let reason = "the process was killed, or the machine went down".into();
-        if self.attached && !is_running { Some(LastExit { reason, at: None }) } else { self.last_exit.clone() }
+        if self.attached && !is_running {
+            Some(LastExit { reason, at: None })
+        } else {
+            self.last_exit.clone()
+        }
     }
 
     fn write(&self) -> Result<()> {
@@ -62,7 +66,8 @@ impl History {
     }
 
     pub fn note_exit(reason: String, ejected: bool) {
-        let last_exit = Some(LastExit { reason, at: Some(format!("{:.0}", jiff::Timestamp::now())) });
+        let last_exit =
+            Some(LastExit { reason, at: Some(format!("{:.0}", jiff::Timestamp::now())) });
         Self::change(|it| {
             *it = Self { ejections: it.ejections + u64::from(ejected), last_exit, attached: false };
         });

@@ -233,7 +233,8 @@ pub fn blockers(own_config: bool) -> Vec<String> {
 
 /// Why no BPF program may read the kernel's memory, as a sentence with its fix.
 pub(crate) fn lockdown() -> Option<String> {
-    let is_booted_so = || read("/proc/cmdline").is_some_and(|line| line.contains("lockdown=confidentiality"));
+    let is_booted_so =
+        || read("/proc/cmdline").is_some_and(|line| line.contains("lockdown=confidentiality"));
     let modes = read("/sys/kernel/security/lockdown");
     modes.map_or_else(is_booted_so, |modes| modes.contains("[confidentiality]")).then(|| {
         "the kernel is locked down for confidentiality, which bars BPF from reading it; \
@@ -244,11 +245,14 @@ pub(crate) fn lockdown() -> Option<String> {
 
 /// Whichever scheduler has the normal tasks, in one word.
 pub(crate) fn scheduler_label() -> String {
-    let is_old = procfs::KernelVersion::current().is_ok_and(|own| own < procfs::KernelVersion::new(6, 6, 0));
+    let is_old =
+        procfs::KernelVersion::current().is_ok_and(|own| own < procfs::KernelVersion::new(6, 6, 0));
     match attached_scheduler() {
         Some(name) if is_own(&name) => "scx_now".into(),
         // The rest is its version.
-        Some(name) => name.split('_').take_while(|word| !word.contains('.')).collect::<Vec<_>>().join("_"),
+        Some(name) => {
+            name.split('_').take_while(|word| !word.contains('.')).collect::<Vec<_>>().join("_")
+        }
         None => if is_old { "cfs" } else { "eevdf" }.into(),
     }
 }

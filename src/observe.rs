@@ -16,7 +16,10 @@ use crate::{kernel, memory, service};
 const WATCH_SECS: u64 = 5;
 
 pub fn run(opts: &Opts) -> Result<()> {
-    ensure!(nix::unistd::geteuid().is_root(), "only root can observe the scheduler; run this with sudo");
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "only root can observe the scheduler; run this with sudo"
+    );
     let is_served = socket::is_served(socket::OBSERVER);
     let (mut object, source) = (MaybeUninit::uninit(), Source::default());
     let attach = |object| -> Result<Probe> {
@@ -38,7 +41,10 @@ pub fn run(opts: &Opts) -> Result<()> {
         return stats::wait_table::show(client, opts);
     }
 
-    ensure!(!is_served, "scx_now is already observing; use `scx_now --top`, or stop that one first");
+    ensure!(
+        !is_served,
+        "scx_now is already observing; use `scx_now --top`, or stop that one first"
+    );
     memory::share_one_arena();
     // The kernel takes the probe off when the process ends.
     service::on_signal(|| std::process::exit(0))?;

@@ -68,7 +68,11 @@ struct Opts {
 type Studios = [Studio; 2];
 
 /// Each broken promise with its story, and how near to its bound the worst of the others came.
-fn judge(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<(Vec<(usize, String)>, f64)> {
+fn judge(
+    opts: &Opts,
+    studios: &Studios,
+    scenario: &Scenario,
+) -> Result<(Vec<(usize, String)>, f64)> {
     let evidence = Evidence::of(scenario, studios[0].record(scenario)?)?;
     if opts.events {
         evidence.events.iter().for_each(|event| println!("{event}"));

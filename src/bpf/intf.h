@@ -167,7 +167,7 @@ struct cgroup_totals {
 	u64 throttles;	  /* by its own quota */
 	u64 throttled_ns; /* likewise */
 	struct periods periods, throttled_periods;
-	u64 limiter;	  /* the cgroup whose quota last held one of its tasks back */
+	u64 limiter; /* the cgroup whose quota last held one of its tasks back */
 	/* The task under a quota that has used most CPU time of late, and its part of a CPU. */
 	struct task_name spender;
 	u64 spender_rate;

@@ -66,7 +66,8 @@ impl Caller {
         let mut groups = vec![gid];
         if let Some(User { name, dir, .. }) = user {
             groups = getgrouplist(&CString::new(name.as_str())?, gid)?;
-            let own = [("HOME", dir.into()), ("USER", name.clone().into()), ("LOGNAME", name.into())];
+            let own =
+                [("HOME", dir.into()), ("USER", name.clone().into()), ("LOGNAME", name.into())];
             environment.extend(own.map(|(name, value)| (name.into(), value)));
         }
         Ok(Some(Self { uid, gid, groups, environment }))

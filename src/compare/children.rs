@@ -54,7 +54,10 @@ impl Events {
         }
         let (mut is_there, began) = (killpg(group, Signal::SIGTERM).is_ok(), Instant::now());
         log::info!("waiting for the command to end");
-        while is_there && began.elapsed() < GRACE && !matches!(self.1.recv_timeout(POLL), Ok(Event::Interrupted)) {
+        while is_there
+            && began.elapsed() < GRACE
+            && !matches!(self.1.recv_timeout(POLL), Ok(Event::Interrupted))
+        {
             is_there = killpg(group, None).is_ok();
         }
         if is_there {
@@ -66,7 +69,11 @@ impl Events {
 
 /// In a session of its own, where a prompt fails and cannot hang. Unless there is a file for its
 /// `output`, that goes to standard error, which leaves the report alone.
-pub fn spawn(words: &[impl AsRef<OsStr>], caller: Option<Caller>, output: Option<&File>) -> Result<Child> {
+pub fn spawn(
+    words: &[impl AsRef<OsStr>],
+    caller: Option<Caller>,
+    output: Option<&File>,
+) -> Result<Child> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).stdin(Stdio::null()).stdout(std::io::stderr());
     command.envs(caller.iter().flat_map(|caller| &caller.environment));

@@ -15,7 +15,8 @@ const LOAD: [(&str, f64); 2] = [("cpus", 0.25), ("calls_per_second", 1000.0)];
 fn greatest(rows: &[Row], verdict: Verdict, whole: &str) -> Option<String> {
     let factor = |row: &&Row| (row.scx_now.median / row.kernel.median).ln().abs();
     // A cgroup says more than the machine does, and a command more than either.
-    let weight = |row: &&Row| (row.measure == FIGURE, row.measure == WALL_TIME, row.cgroup.is_some());
+    let weight =
+        |row: &&Row| (row.measure == FIGURE, row.measure == WALL_TIME, row.cgroup.is_some());
     let rows = rows.iter().filter(|row| row.verdict == Some(verdict));
     let row =
         rows.max_by(|a, b| weight(a).cmp(&weight(b)).then(factor(a).total_cmp(&factor(b))))?;
@@ -29,9 +30,11 @@ fn greatest(rows: &[Row], verdict: Verdict, whole: &str) -> Option<String> {
 }
 
 fn unsteadiness(row: &Row) -> Option<String> {
-    let (_, floor) = LOAD.into_iter().find(|(name, _)| *name == row.measure && row.cgroup.is_none())?;
+    let (_, floor) =
+        LOAD.into_iter().find(|(name, _)| *name == row.measure && row.cgroup.is_none())?;
     let sides = [&row.kernel, &row.scx_now];
-    let side = sides.into_iter().find(|it| it.most > UNSTEADY * it.least && it.most > it.least + floor)?;
+    let side =
+        sides.into_iter().find(|it| it.most > UNSTEADY * it.least && it.most > it.least + floor)?;
     let [least, most] = [side.least, side.most].map(row.how.show);
     Some(format!(
         "The load changed between rounds ({} went from {least} to {most} under one scheduler), so \
@@ -54,7 +57,8 @@ pub fn of(rows: &[Row], other: &str, whole: &str, idle: bool) -> String {
         }
         (Some(Verdict::Unclear), [gain, loss]) => {
             let changes = [("improved", gain), ("worsened", loss)].into_iter();
-            let changes = changes.filter_map(|(verb, what)| Some(format!("{verb} {}", what.as_ref()?)));
+            let changes =
+                changes.filter_map(|(verb, what)| Some(format!("{verb} {}", what.as_ref()?)));
             format!(
                 "Keep {other}, or compare for longer: the figure of the command is too close to \
                  tell, though scx_now {}.",

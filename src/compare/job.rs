@@ -31,14 +31,21 @@ pub struct Job<'a> {
 
 /// From the last match, since a benchmark's summary follows its progress.
 fn figure_in(output: &[u8], pattern: &Regex) -> Result<f64> {
-    let Some(found) = pattern.captures_iter(output).filter_map(|groups| groups.get(1)).last() else {
-        let lines = Vec::from_iter(output.trim_ascii_end().split(|&byte| byte == b'\n').map(text::printable));
+    let Some(found) = pattern.captures_iter(output).filter_map(|groups| groups.get(1)).last()
+    else {
+        let lines = Vec::from_iter(
+            output.trim_ascii_end().split(|&byte| byte == b'\n').map(text::printable),
+        );
         let end = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
-        anyhow::bail!("'{pattern}' matches nothing that the command printed; make it match a line of this:\n{end}");
+        anyhow::bail!(
+            "'{pattern}' matches nothing that the command printed; make it match a line of this:\n{end}"
+        );
     };
     let found = text::printable(found.as_bytes());
     let figure = found.trim().parse().ok().filter(|figure: &f64| figure.is_finite());
-    figure.with_context(|| format!("'{pattern}' found '{found}'; have its first group match a plain number"))
+    figure.with_context(|| {
+        format!("'{pattern}' found '{found}'; have its first group match a plain number")
+    })
 }
 
 impl<'a> Job<'a> {
@@ -49,16 +56,23 @@ impl<'a> Job<'a> {
         let caller = Caller::find()?;
         match caller.as_ref().filter(|caller| !caller.uid.is_root()) {
             Some(caller) => log::info!("the command runs as user {}", caller.uid),
-            None => log::warn!("the command runs as root; use sudo, doas or pkexec to have it run as you"),
+            None => log::warn!(
+                "the command runs as root; use sudo, doas or pkexec to have it run as you"
+            ),
         }
-        Ok(Some(Self { words: &opts.command, caller, pattern: opts.more.as_ref().or(opts.less.as_ref()) }))
+        Ok(Some(Self {
+            words: &opts.command,
+            caller,
+            pattern: opts.more.as_ref().or(opts.less.as_ref()),
+        }))
     }
 
     fn run_once(&self, events: &Events) -> Result<Outcome> {
         // A file has no reader to wait for, and no end that a daemon could keep open.
         let mut file = self.pattern.map(|_| tempfile::tempfile()).transpose()?;
         let began = Instant::now();
-        let status = events.wait_for(children::spawn(self.words, self.caller.clone(), file.as_ref())?);
+        let status =
+            events.wait_for(children::spawn(self.words, self.caller.clone(), file.as_ref())?);
         let (seconds, mut output) = (began.elapsed().as_secs_f64(), Vec::new());
         if let Some(file) = &mut file {
             file.rewind().and_then(|()| file.read_to_end(&mut output))?;

@@ -40,7 +40,8 @@ pub fn run(span: Duration, opts: &Opts) -> Result<()> {
     let events = Events::catch_signals()?;
     let other = opts.with.as_ref().map(|with| with.0.join(" "));
     let other = other.unwrap_or("the kernel's scheduler".into());
-    let cgroup = opts.cgroup.as_ref().map(|named| names::require_cgroup(Path::new(named))).transpose()?;
+    let cgroup =
+        opts.cgroup.as_ref().map(|named| names::require_cgroup(Path::new(named))).transpose()?;
     let pids = opts.pid.as_deref().map(names::find_pids).transpose()?.unwrap_or_default();
     for pid in &pids {
         let is_there = Path::new(&format!("/proc/{pid}")).exists();
@@ -78,7 +79,8 @@ pub fn run(span: Duration, opts: &Opts) -> Result<()> {
         for _ in 0..rounds {
             let done = (kernels.len() + ours.len()) as u32;
             let pace = began.elapsed().checked_div(done).unwrap_or(span / ROUNDS + SETTLE);
-            let left = jiff::SignedDuration::from_secs((pace * (ROUNDS - done)).as_secs() as i64 + 1);
+            let left =
+                jiff::SignedDuration::from_secs((pace * (ROUNDS - done)).as_secs() as i64 + 1);
             let side = if is_ours { "scx_now" } else { &other };
             log::info!("round {} of {ROUNDS}: {side}; about {left:#} left", done + 1);
             let round = measure(done + 1)?;

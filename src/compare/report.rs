@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::conclusion;
-use super::measures::{Aim, FIGURE, FIGURES, MEASURES, Measure, Round, WALL_TIME, cpus, percentile};
+use super::measures::{
+    Aim, FIGURE, FIGURES, MEASURES, Measure, Round, WALL_TIME, cpus, percentile,
+};
 use crate::cgroups::{self, Paths};
 use crate::cli::Opts;
 use crate::intf::tally as Tally;
@@ -155,14 +157,21 @@ impl Report {
         paths.learn(busiest.iter().copied());
         for scope in std::iter::once(None).chain(busiest.into_iter().map(Some)) {
             let cgroup = scope.map(|id| cgroups::printable(paths.get(id)));
-            let measures = [&FIGURES[usize::from(opts.more.is_some())]].into_iter().chain(&MEASURES);
-            let measures = measures.filter(|how| scope.is_none() || ![WALL_TIME, FIGURE].contains(&how.name));
+            let measures =
+                [&FIGURES[usize::from(opts.more.is_some())]].into_iter().chain(&MEASURES);
+            let measures =
+                measures.filter(|how| scope.is_none() || ![WALL_TIME, FIGURE].contains(&how.name));
             let own = measures.filter_map(|how| row(how, [kernels, ours], scope));
             rows.extend(own.map(|row| Row { cgroup: cgroup.clone(), ..row }));
         }
         let idle = 2 * all.iter().filter(|round| is_idle(round)).count() > all.len();
-        let whole = if opts.cgroup.is_some() || opts.pid.is_some() { "the chosen tasks" } else { "the machine" };
-        let inherited = |caveat| format!("{caveat} Here scx_now inherited the kernel's placing of them.");
+        let whole = if opts.cgroup.is_some() || opts.pid.is_some() {
+            "the chosen tasks"
+        } else {
+            "the machine"
+        };
+        let inherited =
+            |caveat| format!("{caveat} Here scx_now inherited the kernel's placing of them.");
         Self {
             whole,
             caveats: Vec::from_iter(kernel::numa_caveat().map(inherited)),
@@ -235,18 +244,18 @@ mod tests {
         let tally =
             Tally { ran_ns: ran_ms * 1_000_000, calls, switches, ..bytemuck::Zeroable::zeroed() };
         (0..4)
-            .map(|_| Round {
-                seconds: 1.0,
-                command: None,
-                cgroups: [(u64::MAX, tally)].into(),
-            })
+            .map(|_| Round { seconds: 1.0, command: None, cgroups: [(u64::MAX, tally)].into() })
             .collect()
     }
 
     #[test]
     fn less_work_for_the_same_cpu_time_is_worse_and_a_means_gets_no_verdict() {
-        let report =
-            Report::new(&rounds(1000, 10_000, 5000), &rounds(1000, 8700, 4350), "EEVDF".into(), &opts(""));
+        let report = Report::new(
+            &rounds(1000, 10_000, 5000),
+            &rounds(1000, 8700, 4350),
+            "EEVDF".into(),
+            &opts(""),
+        );
         let verdict = |name| report.rows.iter().find(|row| row.measure == name).unwrap().verdict;
         assert_eq!(
             [verdict("calls_per_second"), verdict("switches_per_second")],
@@ -255,15 +264,21 @@ mod tests {
         assert!(report.conclusion.starts_with("Keep EEVDF: scx_now worsened the work done"));
         assert!(report.table().lines().all(|line| line.chars().count() <= COLUMNS));
 
-        let batched =
-            Report::new(&rounds(1000, 10_000, 5000), &rounds(800, 8700, 4350), "EEVDF".into(), &opts(""));
+        let batched = Report::new(
+            &rounds(1000, 10_000, 5000),
+            &rounds(800, 8700, 4350),
+            "EEVDF".into(),
+            &opts(""),
+        );
         assert!(batched.conclusion.contains("no clear difference"), "{}", batched.conclusion);
     }
 
     fn conclusion(options: &str, calls: [u64; 2], figures: [Option<f64>; 2]) -> String {
         let [kernels, ours] = [0, 1].map(|side| {
             let command = Some(super::super::job::Outcome { seconds: 1.0, figure: figures[side] });
-            Vec::from_iter(rounds(1000, calls[side], 0).into_iter().map(|it| Round { command, ..it }))
+            Vec::from_iter(
+                rounds(1000, calls[side], 0).into_iter().map(|it| Round { command, ..it }),
+            )
         });
         Report::new(&kernels, &ours, "EEVDF".into(), &opts(options)).conclusion
     }
@@ -288,7 +303,8 @@ mod tests {
     fn a_load_that_changed_gets_no_advice() {
         let mut kernels = rounds(1000, 10_000, 0);
         kernels[3] = rounds(3000, 10_000, 0).remove(0);
-        let text = Report::new(&kernels, &rounds(1000, 10_000, 0), "EEVDF".into(), &opts("")).conclusion;
+        let text =
+            Report::new(&kernels, &rounds(1000, 10_000, 0), "EEVDF".into(), &opts("")).conclusion;
         assert!(text.starts_with("The load changed") && text.contains("1.00 to 3.00"), "{text}");
     }
 }

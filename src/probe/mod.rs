@@ -40,7 +40,11 @@ pub fn flush(program: BorrowedFd) -> Result<()> {
 pub struct Probe<'obj>(skel::ProbeSkel<'obj>);
 
 impl<'obj> Probe<'obj> {
-    fn attach(object: &'obj mut MaybeUninit<OpenObject>, comparing: bool, pids: &[u32]) -> Result<Self> {
+    fn attach(
+        object: &'obj mut MaybeUninit<OpenObject>,
+        comparing: bool,
+        pids: &[u32],
+    ) -> Result<Self> {
         if let Some(blocker) = kernel::lockdown() {
             bail!(blocker);
         }
@@ -67,7 +71,8 @@ impl<'obj> Probe<'obj> {
     }
 
     pub fn observe(object: &'obj mut MaybeUninit<OpenObject>) -> Result<Self> {
-        Self::attach(object, false, &[]).inspect(|it| stats::add_existing_cgroups(&it.0.maps.cgroup_totals))
+        Self::attach(object, false, &[])
+            .inspect(|it| stats::add_existing_cgroups(&it.0.maps.cgroup_totals))
     }
 
     /// Of these threads and processes, or of all tasks.
@@ -92,7 +97,8 @@ impl<'obj> Probe<'obj> {
         self.begin_round(0)?;
         let (tallies, mut sums) = (&self.0.maps.tallies, HashMap::new());
         for (key, tally) in stats::entries::<Tally>(tallies, MapFlags::ANY)? {
-            *sums.entry(key / u64::from(intf::limits_MAX_CPUS)).or_insert_with(Tally::zeroed) += &tally;
+            *sums.entry(key / u64::from(intf::limits_MAX_CPUS)).or_insert_with(Tally::zeroed) +=
+                &tally;
             tallies.delete(&key.to_ne_bytes())?;
         }
         Ok(sums)

@@ -188,7 +188,9 @@ static __always_inline void charge(struct task_struct *p, struct waiter *w, stru
 	w->burst_ns += ran_ns;
 	if (final || is_ledger_due(&w->ledger, now))
 		file_ledger(p, &w->ledger, w->charged_ns,
-			    p->policy == SCHED_IDLE ? IDLE_WEIGHT : nice_weight(p->static_prio - NICE_0_PRIO), now);
+			    p->policy == SCHED_IDLE ? IDLE_WEIGHT
+						    : nice_weight(p->static_prio - NICE_0_PRIO),
+			    now);
 }
 
 /* EEVDF throttles a task after its wake-up, so a comparison adds up its waits until it sleeps. */

@@ -56,9 +56,15 @@ fn encode_family(
             Gauge => series.encode_gauge(&value)?,
             Counter => series.encode_counter::<NoLabelSet, _, u64>(&value, None)?,
             _ => {
-                let ends = if row.in_pod { POD_DOUBLINGS.into() } else { Vec::from_iter(DOUBLINGS) };
+                let ends =
+                    if row.in_pod { POD_DOUBLINGS.into() } else { Vec::from_iter(DOUBLINGS) };
                 let (waits, count) = (row.service.histogram(), row.service.waits.iter().sum());
-                series.encode_histogram::<NoLabelSet>(value, count, &buckets(&waits, ends), None)?;
+                series.encode_histogram::<NoLabelSet>(
+                    value,
+                    count,
+                    &buckets(&waits, ends),
+                    None,
+                )?;
             }
         }
     }
@@ -70,15 +76,21 @@ fn encode_use(out: &mut DescriptorEncoder, rows: &[Row], reasons: &[&str]) -> fm
     family("cgroup_cpu_seconds", Counter, "The CPU time of a cgroup and of all below it", |it| {
         Some(seconds(it.service.ran_ns))
     })?;
-    family("cgroup_entitled_cpus", Gauge, "Its share of the machine, among those that were active", |it| {
-        Some(it.service.entitled_cpus)
-    })?;
+    family(
+        "cgroup_entitled_cpus",
+        Gauge,
+        "Its share of the machine, among those that were active",
+        |it| Some(it.service.entitled_cpus),
+    )?;
     family("cgroup_wait_seconds", Histogram, "Its waits from wake-up to running", |it| {
         Some(seconds(it.service.wake_wait_ns))
     })?;
-    family("cgroup_folded", Gauge, "The cgroups below it that are too quiet to have series", |it| {
-        it.shows(it.service.folded)
-    })?;
+    family(
+        "cgroup_folded",
+        Gauge,
+        "The cgroups below it that are too quiet to have series",
+        |it| it.shows(it.service.folded),
+    )?;
 
     let help = "The time that its tasks were runnable and did not run, by reason";
     let mut family = out.encode_descriptor("cgroup_waited_seconds", help, None, Counter)?;
@@ -86,7 +98,9 @@ fn encode_use(out: &mut DescriptorEncoder, rows: &[Row], reasons: &[&str]) -> fm
         for (reason, ns) in REASONS.into_iter().zip(row.service.waited_ns) {
             if reasons.contains(&reason) && row.shows(ns).is_some() {
                 let labels = [row.labels.clone(), vec![("reason", reason.into())]].concat();
-                family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&seconds(ns), None)?;
+                family
+                    .encode_family(&labels)?
+                    .encode_counter::<NoLabelSet, _, u64>(&seconds(ns), None)?;
             }
         }
     }
@@ -96,13 +110,18 @@ fn encode_use(out: &mut DescriptorEncoder, rows: &[Row], reasons: &[&str]) -> fm
 /// Each of these counts for the cgroup's own quota alone.
 fn encode_quotas(out: &mut DescriptorEncoder, rows: &[Row]) -> fmt::Result {
     let mut family = |name, kind, help, value| encode_family(out, rows, (name, kind, help), value);
-    family("cgroup_quota_cpus", Gauge, "Its cpu.max in CPUs, if it has one", |it| it.service.quota_cpus)?;
+    family("cgroup_quota_cpus", Gauge, "Its cpu.max in CPUs, if it has one", |it| {
+        it.service.quota_cpus
+    })?;
     family("cgroup_throttles", Counter, "Times that its own cpu.max held a task back", |it| {
         it.shows(it.service.throttles)
     })?;
-    family("cgroup_throttled_seconds", Counter, "The time that they were held back, added up", |it| {
-        it.shows(it.service.throttled_ns).map(|ns| ns / 1e9)
-    })?;
+    family(
+        "cgroup_throttled_seconds",
+        Counter,
+        "The time that they were held back, added up",
+        |it| it.shows(it.service.throttled_ns).map(|ns| ns / 1e9),
+    )?;
     family("cgroup_periods", Counter, "The periods of its cpu.max in which it had work", |it| {
         it.service.quota_cpus.map(|_| it.service.periods as f64)
     })?;

@@ -71,7 +71,8 @@ fn diagnose(error: anyhow::Error, connected: bool) -> anyhow::Error {
         None => anyhow!(absence()),
         Some(_) if !connected => anyhow!(
             "scx_now is running, but nothing listens at {} ({error}); its log says why, \
-             and a restart makes the socket anew", socket::SCHEDULER
+             and a restart makes the socket anew",
+            socket::SCHEDULER
         ),
         Some(_) if error.is::<StatsErrno>() => anyhow!(
             "scx_now is running, but refused the request ({error:#}); \
@@ -98,7 +99,9 @@ impl Client {
     pub fn ask<T: DeserializeOwned>(&mut self, target: &str, filter: Option<String>) -> Result<T> {
         let (path, connection) = match self {
             Self::Socket(path, connection) => (path, connection),
-            Self::Own(source) => return Ok(serde_json::from_value(source.answer(target, filter.as_deref())?)?),
+            Self::Own(source) => {
+                return Ok(serde_json::from_value(source.answer(target, filter.as_deref())?)?);
+            }
         };
         let is_running = kernel::attached_scheduler().is_some_and(|name| kernel::is_own(&name));
         let is_observed = !is_running && std::path::Path::new(socket::OBSERVER).exists();
@@ -153,5 +156,7 @@ pub fn follow<T: DeserializeOwned>(
 
 pub fn monitor(interval: Duration, json: bool) -> Result<()> {
     let mut table = Table::new(json);
-    follow::<Stats>(Client::of(socket::SCHEDULER), "totals", interval, |totals| table.update(totals))
+    follow::<Stats>(Client::of(socket::SCHEDULER), "totals", interval, |totals| {
+        table.update(totals)
+    })
 }

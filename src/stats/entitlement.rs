@@ -42,7 +42,8 @@ impl Settings {
                 _ => read("cpu.weight").parse().unwrap_or(100.0) * NICE_0_WEIGHT / 100.0,
             },
             most_cpus: quota.unwrap_or(f64::INFINITY),
-            controls_children: is_v1 || read("cgroup.subtree_control").split(' ').any(|name| name == "cpu"),
+            controls_children: is_v1
+                || read("cgroup.subtree_control").split(' ').any(|name| name == "cpu"),
         }
     }
 }

@@ -64,7 +64,8 @@ impl Client {
                 let path = request.path.and_then(|path| path.split('?').next());
                 let wanted = request.method == Some("GET") && path == Some("/metrics");
                 let accepts = |header, choice| accepts(request.headers, header, choice);
-                let plain = accepts("accept", "text/plain") && !accepts("accept", "application/openmetrics-text");
+                let plain = accepts("accept", "text/plain")
+                    && !accepts("accept", "application/openmetrics-text");
                 let gzip = accepts("accept-encoding", "gzip");
                 Some(if wanted { Request::Metrics { plain, gzip } } else { Request::Other })
             }
@@ -137,10 +138,12 @@ fn answer(mut stream: TcpStream, request: &Request, source: &Source) -> std::io:
 /// Starts serving, for the rest of the process's life.
 pub fn serve(address: SocketAddr, source: &Source) -> Result<()> {
     // IPv6's wildcard takes IPv4 too, but a kernel may lack it.
-    let second = (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
-    let listener = TcpListener::bind(&[address, second.unwrap_or(address)][..]).with_context(|| {
-        format!("cannot listen on {address}; give --metrics a free local address")
-    })?;
+    let second = (address.ip() == Ipv6Addr::UNSPECIFIED)
+        .then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    let listener =
+        TcpListener::bind(&[address, second.unwrap_or(address)][..]).with_context(|| {
+            format!("cannot listen on {address}; give --metrics a free local address")
+        })?;
     listener.set_nonblocking(true)?;
     let (sender, receiver) = sync_channel(MOST_CLIENTS);
     let receiver = Arc::new(Mutex::new(receiver));

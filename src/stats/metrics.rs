@@ -35,7 +35,10 @@ pub(super) fn seconds(ns: u64) -> f64 {
 }
 
 /// A bucket that ends with each of these doublings, and one for all that lies beyond.
-pub(super) fn buckets(waits: &[u64], doublings: impl IntoIterator<Item = usize>) -> Vec<(f64, u64)> {
+pub(super) fn buckets(
+    waits: &[u64],
+    doublings: impl IntoIterator<Item = usize>,
+) -> Vec<(f64, u64)> {
     let (mut buckets, mut from) = (Vec::new(), 0);
     for to in doublings.into_iter().map(|doubling| (doubling + 1) * histogram::STEPS) {
         buckets.push((seconds(histogram::bucket_end_ns(to - 1)), waits[from..to].iter().sum()));
@@ -49,7 +52,11 @@ impl Snapshot {
     fn encode_counters(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let mut counters = self.stats.counters();
         counters.retain(|(name, ..)| !self.observed || OBSERVED.contains(name));
-        counters.push(("ejections", "Times that the kernel has ejected scx_now on this machine", self.ejections));
+        counters.push((
+            "ejections",
+            "Times that the kernel has ejected scx_now on this machine",
+            self.ejections,
+        ));
         for (name, help, value) in counters {
             let (name, value) = match name.strip_suffix("_ns") {
                 // The histogram has this one.
@@ -82,9 +89,18 @@ impl Collector for Snapshot {
         self.encode_counters(&mut out)?;
         self.encode_histogram(&mut out)?;
         let known = |reason: &&str| !self.observed || *reason != "over_share";
-        cgroup_metrics::encode(&mut out, &self.services, &Vec::from_iter(REASONS.into_iter().filter(known)))?;
+        cgroup_metrics::encode(
+            &mut out,
+            &self.services,
+            &Vec::from_iter(REASONS.into_iter().filter(known)),
+        )?;
         if !self.observed {
-        out.encode_descriptor("cgroups", "The cgroups that are tracked", None, MetricType::Gauge)?
+            out.encode_descriptor(
+                "cgroups",
+                "The cgroups that are tracked",
+                None,
+                MetricType::Gauge,
+            )?
             .encode_gauge(&(self.stats.cgroups as i64))?;
         }
 
@@ -122,7 +138,9 @@ pub fn as_plain_text(exposition: &str) -> String {
     let counters = HashSet::<&str>::from_iter(exposition.lines().filter_map(counter));
     let convert = |line: &str| match line.splitn(4, ' ').collect::<Vec<_>>()[..] {
         ["#", "EOF"] => String::new(),
-        ["#", word, name, rest] if counters.contains(name) => format!("# {word} {name}_total {rest}\n"),
+        ["#", word, name, rest] if counters.contains(name) => {
+            format!("# {word} {name}_total {rest}\n")
+        }
         _ => format!("{line}\n"),
     };
     exposition.lines().map(convert).collect()

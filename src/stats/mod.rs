@@ -2,8 +2,8 @@
 //! Reporting. Everything here reads the BPF maps from its own thread when it is asked, so no
 //! client can hold up the run loop, and with no client nothing runs.
 
-pub(crate) mod client;
 mod cgroup_metrics;
+pub(crate) mod client;
 mod entitlement;
 mod fields;
 pub(crate) mod histogram;
@@ -130,7 +130,12 @@ pub fn entries<T: bytemuck::Pod>(map: &impl MapCore, flags: MapFlags) -> Result<
 }
 
 /// Runs a BPF program, which may write to its `context`.
-pub(crate) fn run_program(program: BorrowedFd, flags: u32, cpu: u32, context: &mut [u8]) -> Result<()> {
+pub(crate) fn run_program(
+    program: BorrowedFd,
+    flags: u32,
+    cpu: u32,
+    context: &mut [u8],
+) -> Result<()> {
     let mut run = libbpf_sys::bpf_test_run_opts {
         sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
         ctx_in: if context.is_empty() { std::ptr::null() } else { context.as_mut_ptr().cast() },

@@ -153,11 +153,14 @@ impl Roster {
         let mut ids: Vec<u64> = self.entries.keys().copied().collect();
         ids.sort_by(|a, b| rank(b).total_cmp(&rank(a)).then(a.cmp(b)));
         let (mut chosen, mut room) = (HashSet::new(), MOST_LISTED);
-        let is_in_pod = |id: &&u64| names::depth_in_pod(&paths.get(**id).to_string_lossy()).is_some();
+        let is_in_pod =
+            |id: &&u64| names::depth_in_pod(&paths.get(**id).to_string_lossy()).is_some();
         for id in ids {
             let new: Vec<u64> = self.lineage(id).filter(|id| !chosen.contains(id)).collect();
             let inside = new.iter().filter(is_in_pod).count();
-            if let (Some(outside), Some(inside)) = (room[0].checked_sub(new.len() - inside), room[1].checked_sub(inside)) {
+            if let (Some(outside), Some(inside)) =
+                (room[0].checked_sub(new.len() - inside), room[1].checked_sub(inside))
+            {
                 room = [outside, inside];
                 chosen.extend(new);
             }

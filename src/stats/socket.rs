@@ -26,7 +26,10 @@ fn server_data(source: &Source) -> StatsServerData<(), ()> {
     let data = StatsServerData::new().add_meta(Stats::meta());
     TARGETS.into_iter().fold(data.add_ops("top", StatsOps { open, close: None }), |data, target| {
         let source = source.clone();
-        data.add_stats(target, Box::new(move |args, _| source.answer(target, args.get("filter").map(String::as_str))))
+        data.add_stats(
+            target,
+            Box::new(move |args, _| source.answer(target, args.get("filter").map(String::as_str))),
+        )
     })
 }
 

@@ -48,13 +48,13 @@ impl Status {
             running: true,
             version: crate::VERSION.into(),
             uptime_seconds: stats.seconds as u64,
-            power: power
-                .to_possible_value()
-                .map(|mode| mode.get_name().into())
-                .unwrap_or_default(),
+            power: power.to_possible_value().map(|mode| mode.get_name().into()).unwrap_or_default(),
             saving_power: saving_power.load(Ordering::Relaxed),
             degraded: faults.map(|(count, words)| format!("{count} {words}")).collect(),
-            options: std::env::args_os().skip(1).map(|arg| text::printable(arg.as_encoded_bytes())).collect(),
+            options: std::env::args_os()
+                .skip(1)
+                .map(|arg| text::printable(arg.as_encoded_bytes()))
+                .collect(),
             last_exit: history.last_exit(true),
             ejections: history.ejections,
         })
@@ -77,7 +77,11 @@ pub fn show(json: bool) -> Result<()> {
         let history = History::read();
         let (last_exit, ejections) = (history.last_exit(false), history.ejections);
         match json {
-            true => writeln!(out, "{}", serde_json::json!({ "running": false, "last_exit": last_exit, "ejections": ejections }))?,
+            true => writeln!(
+                out,
+                "{}",
+                serde_json::json!({ "running": false, "last_exit": last_exit, "ejections": ejections })
+            )?,
             false => write_history(&mut out, last_exit.as_ref(), ejections)?,
         }
         bail!(super::client::absence());

@@ -108,7 +108,8 @@ impl Top {
                 wait_p50_us: percentile_us(&waits, 0.5),
                 wait_p99_us: percentile_us(&waits, 0.99),
                 throttled_us: part.waited_ns[THROTTLED] as f64 / 1e3,
-                throttled_part: part.waited_ns[THROTTLED] as f64 / (part.waited_ns[THROTTLED] + part.ran_ns).max(1) as f64,
+                throttled_part: part.waited_ns[THROTTLED] as f64
+                    / (part.waited_ns[THROTTLED] + part.ran_ns).max(1) as f64,
                 // Every wake-up takes some microseconds, which is no waiting to speak of.
                 reason: reasons
                     .max()
@@ -146,14 +147,19 @@ impl Top {
             let wait = |us| if row.wakeups > 0 { duration(us) } else { "-".into() };
             let cpus = |cpus: f64| format!("{cpus:.*}", if cpus < 99.99 { 2 } else { 0 });
             let folded = if row.folded > 0 { format!(" (+{})", row.folded) } else { String::new() };
-            let process = row.process.as_ref().map(|name| format!(" {}", text::tail(name, WIDEST_PROCESS)));
+            let process =
+                row.process.as_ref().map(|name| format!(" {}", text::tail(name, WIDEST_PROCESS)));
             let figures = figures([
                 &cpus(row.used_cpus),
                 &cpus(row.entitled_cpus),
                 &format!("{:.0}", row.wakeups as f64 / self.seconds),
                 &wait(row.wait_p50_us),
                 &wait(row.wait_p99_us),
-                &if row.throttled_us > 0.0 { format!("{:.0}%", (100.0 * row.throttled_part).ceil()) } else { "-".into() },
+                &if row.throttled_us > 0.0 {
+                    format!("{:.0}%", (100.0 * row.throttled_part).ceil())
+                } else {
+                    "-".into()
+                },
                 row.reason.as_deref().unwrap_or("-"),
             ]);
             let other = |words: &str, cgroup: &Option<String>| {
@@ -164,7 +170,8 @@ impl Top {
                 other("throttled by cpu.max of", &row.limited_by),
                 other("spent most by", &row.spent_most_by),
             ];
-            std::iter::once(fit(figures, &row.cgroup, &(process.unwrap_or_default() + &folded))).chain(quota.into_iter().flatten())
+            std::iter::once(fit(figures, &row.cgroup, &(process.unwrap_or_default() + &folded)))
+                .chain(quota.into_iter().flatten())
         };
         let heading = figures(["CPUS", "SHARE", "WAKE/S", "P50", "P99", "THROTTLED", "REASON"]);
         let rows = self.cgroups.iter().flat_map(row);
@@ -202,9 +209,8 @@ impl Top {
 
 /// For each filter that is given, the printable paths of the cgroups that it names.
 fn chosen(opts: &Opts) -> Result<Vec<Vec<String>>> {
-    let by_name = |named: &Path| -> Result<Vec<PathBuf>> {
-        Ok(vec![names::require_cgroup(named)?])
-    };
+    let by_name =
+        |named: &Path| -> Result<Vec<PathBuf>> { Ok(vec![names::require_cgroup(named)?]) };
     let of_task = |pid| {
         cgroups::of_task(pid)
             .with_context(|| format!("there is no task {pid}; give --pid a number from `ps`"))
@@ -220,13 +226,15 @@ fn chosen(opts: &Opts) -> Result<Vec<Vec<String>>> {
 pub fn show(client: Client, interval: Duration, opts: &Opts) -> Result<()> {
     let chosen = chosen(opts)?;
     let mut last: Option<Services> = None;
-    client::follow(client, "cgroups", interval, |now| match (std::mem::replace(&mut last, now), &last) {
-        (Some(earlier), Some(later)) if later.seconds > earlier.seconds => {
-            let mut top = Top::between(&earlier, later);
-            top.narrow(&chosen, later);
-            top.print(opts.json)
+    client::follow(client, "cgroups", interval, |now| {
+        match (std::mem::replace(&mut last, now), &last) {
+            (Some(earlier), Some(later)) if later.seconds > earlier.seconds => {
+                let mut top = Top::between(&earlier, later);
+                top.narrow(&chosen, later);
+                top.print(opts.json)
+            }
+            _ => Ok(()),
         }
-        _ => Ok(()),
     })
 }
 

@@ -43,7 +43,9 @@ fn explain(wait: &Wait) -> String {
         ("realtime", _) => "behind a real-time task",
         ("policy", _) => "batch or idle policy",
         ("busy", _) if wait.observed => "other tasks had the CPU",
-        ("busy", _) if wait.behind_over_share => "within its share, behind a task that was over its own",
+        ("busy", _) if wait.behind_over_share => {
+            "within its share, behind a task that was over its own"
+        }
         ("busy", _) => "within its share, with no CPU to take",
         (other, _) => other,
     };

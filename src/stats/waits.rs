@@ -165,7 +165,9 @@ pub(super) fn shortlist(mut waits: Vec<Wait>) -> Vec<Wait> {
     waits.sort_by_key(|wait| wait.ordinary_turn);
     waits.retain(|wait| tasks.insert(wait.pid));
     let part = |wait: &Wait| (wait.ordinary_turn, wait.reason.clone());
-    let turn = |(place, wait): (usize, Wait)| (count(&mut own, (part(&wait), wait.cgroup.clone())), place, wait);
+    let turn = |(place, wait): (usize, Wait)| {
+        (count(&mut own, (part(&wait), wait.cgroup.clone())), place, wait)
+    };
     let mut rows = Vec::from_iter(waits.into_iter().enumerate().map(turn));
     rows.sort_by_key(|(turn, ..)| *turn);
     rows.retain(|(.., wait)| count(&mut shown, part(wait)) <= SHOWN);

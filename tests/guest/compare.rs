@@ -143,7 +143,8 @@ fn compare_judges_by_the_commands_own_figure() -> Result<()> {
         ensure!(words.contains(advice) && words.contains("command (7.000 to 9.000)"), "{text}");
         ensure!(text.contains("s left") && !text.contains("timer"), "{text}");
     }
-    let text = shell(&format!("scx_now --compare 2 --more 'speed (.+)' {command} 2>&1; echo code $?"))?;
+    let text =
+        shell(&format!("scx_now --compare 2 --more 'speed (.+)' {command} 2>&1; echo code $?"))?;
     ensure!(text.ends_with("a line of this:\nrate 7\ncode 1\n"), "{text}");
     Ok(())
 }
@@ -151,7 +152,9 @@ fn compare_judges_by_the_commands_own_figure() -> Result<()> {
 fn compare_is_narrowed_to_a_cgroup_or_a_task() -> Result<()> {
     let (group, other) = (Cgroup::top()?, Task::hog()?);
     let _hogs = group.hogs(2)?;
-    for (filter, cpus) in [("--cgroup scx_now_bench".into(), 2.0), (format!("--pid {}", other.0), 1.0)] {
+    for (filter, cpus) in
+        [("--cgroup scx_now_bench".into(), 2.0), (format!("--pid {}", other.0), 1.0)]
+    {
         let report = compare(&format!("2 {filter}"))?;
         expect_near("CPUs", median(row_of(&report, "", "cpus")?, "scx_now")?, cpus, 0.05)?;
     }
@@ -159,7 +162,10 @@ fn compare_is_narrowed_to_a_cgroup_or_a_task() -> Result<()> {
 }
 
 fn an_interrupted_command_is_let_clean_up() -> Result<()> {
-    std::fs::write("/tmp/job", "trap 'sleep 2; echo clean >/tmp/state; exit' TERM; echo busy >/tmp/state; sleep 99")?;
+    std::fs::write(
+        "/tmp/job",
+        "trap 'sleep 2; echo clean >/tmp/state; exit' TERM; echo busy >/tmp/state; sleep 99",
+    )?;
     let mut comparison = Scheduler::spawn("scx_now --compare 8 -- sh /tmp/job")?;
     await_round(&comparison, 1)?;
     std::thread::sleep(ms(200));
@@ -181,12 +187,19 @@ fn compare_times_a_command_as_the_caller() -> Result<()> {
     shell("mkdir -p /run/user/65534; echo 'nobody:x:65534:65534::/:/bin/sh' >>/etc/passwd")?;
     for how in ["DOAS_USER=nobody", "PKEXEC_UID=65534"] {
         let script = "echo $(id -u) $XDG_RUNTIME_DIR $PATH >&2; exit 1";
-        let words = format!("env PATH=/usr/local/bin:/bin {how} scx_now --compare 2 -- sh -c '{script}'");
+        let words =
+            format!("env PATH=/usr/local/bin:/bin {how} scx_now --compare 2 -- sh -c '{script}'");
         let text = as_if_by_sudo(&words)?;
-        ensure!(text.contains("65534 /run/user/65534 /own/bin:") && text.contains("as user 65534"), "{text}");
+        ensure!(
+            text.contains("65534 /run/user/65534 /own/bin:") && text.contains("as user 65534"),
+            "{text}"
+        );
     }
     let text = shell("scx_now --compare 2 -- sh -c 'read x </dev/tty' 2>&1; true")?;
-    ensure!(text.contains("warning: the command runs as root") && text.contains("sh failed"), "{text}");
+    ensure!(
+        text.contains("warning: the command runs as root") && text.contains("sh failed"),
+        "{text}"
+    );
     for (command, words) in [("false", "false failed"), ("/nowhere", "cannot run /nowhere")] {
         let text = shell(&format!("{sudo} {command} 2>&1; echo code $?"))?;
         ensure!(text.contains(words) && text.contains("code 1"), "{text}");

@@ -209,7 +209,11 @@ fn boots(tests: &[Test], filters: &[String]) -> Result<Vec<Boot>> {
         for (index, kernel) in kernels.iter().enumerate() {
             let names = choose(tests, shape, filters, kernel, index == 0);
             let seconds = names.len() as u64 * if var("LONG").is_ok() { 180 } else { 40 };
-            boots.extend((!names.is_empty()).then(|| boot(kernel, shape, names, seconds)));
+            // Each comparison loads the scheduler twice, so together they are worth a guest of their own.
+            let is_apart = |name: &String| shape == Shape::Eight && name.contains("compare");
+            let (apart, rest): (Vec<_>, Vec<_>) = names.into_iter().partition(is_apart);
+            let parts = [rest, apart].into_iter().filter(|names| !names.is_empty());
+            boots.extend(parts.map(|names| boot(kernel, shape, names, seconds)));
         }
     }
     for filter in filters {

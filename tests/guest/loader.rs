@@ -266,7 +266,10 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
         );
     }
     let (_next, told) = (start(METRICS)?, shell("scx_now --status")?);
-    ensure!(told.contains("last exit: the kernel ejected") && told.contains("ejections: 1"), "{told}");
+    ensure!(
+        told.contains("last exit: the kernel ejected") && told.contains("ejections: 1"),
+        "{told}"
+    );
     expect("ejections", greatest(&scrape()?, "ejections_total", "")?.1, 1.0..=1.0)?;
     // It started just short of 2^64.
     let level: u64 = log

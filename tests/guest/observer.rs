@@ -17,7 +17,10 @@ use crate::services::{greatest, row, top};
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Eight, the_observer_agrees_with_the_tasks_under_any_scheduler).on(2).unattached().and_rt(),
+    test!(Eight, the_observer_agrees_with_the_tasks_under_any_scheduler)
+        .on(2)
+        .unattached()
+        .and_rt(),
     test!(Eight, the_observer_sees_the_kernels_throttling).on(2).unattached(),
     test!(Eight, one_report_needs_no_running_observer).on(1).unattached().once(),
     test!(Eight, observing_costs_hackbench_little).unattached().once(),
@@ -53,7 +56,12 @@ fn the_observer_agrees_with_the_tasks_under_any_scheduler() -> Result<()> {
     let found = waits(&format!("--pid {}", timer.task.0))?;
     let wait = found.first().context("no wait")?;
     ensure!(wait.reason == "policy" && wait.behind_cgroup.ends_with("/batch"), "{wait:?}");
-    expect_near("its longest over its own figure", wait.wait_us / 1e6 / timer.longest().as_secs_f64(), 1.0, 0.3)?;
+    expect_near(
+        "its longest over its own figure",
+        wait.wait_us / 1e6 / timer.longest().as_secs_f64(),
+        1.0,
+        0.3,
+    )?;
 
     let metrics = scrape()?;
     greatest(&metrics, "cgroup_wait_seconds_count", "scheduler=\"eevdf\"")?;
@@ -69,12 +77,16 @@ fn the_observer_sees_the_kernels_throttling() -> Result<()> {
     let capped = node.child("capped")?.with("cpu.max", "30000 100000")?;
     let _hog = capped.hogs(1)?;
     sleep(ms(500));
-    let [seconds, periods, throttled] = rises("/capped", ["throttled_seconds", "periods", "throttled_periods"])?;
+    let [seconds, periods, throttled] =
+        rises("/capped", ["throttled_seconds", "periods", "throttled_periods"])?;
     expect_near("seconds", seconds, 1.4, 0.1)?;
     expect("periods", periods, 19.0..=22.0)?;
     expect("throttled", throttled, 19.0..=22.0)?;
     let found = waits("--cgroup capped")?;
-    ensure!(found[0].limited_by.as_ref().is_some_and(|path| path.ends_with("/capped")), "{found:?}");
+    ensure!(
+        found[0].limited_by.as_ref().is_some_and(|path| path.ends_with("/capped")),
+        "{found:?}"
+    );
     Ok(())
 }
 
@@ -112,7 +124,12 @@ fn the_reports_follow_the_cpu_controller_to_cgroup_v1() -> Result<()> {
         let [used, throttled] = rises("/capped", ["cpu_seconds", "throttled_seconds"])?;
         expect_near("used", used, 0.6, 0.1)?;
         expect_near("throttled", throttled, 1.4, 0.1)?;
-        expect_near("entitled", row(&top(&format!("--pid {}", hog.0))?, "/capped")?.entitled_cpus, 0.3, 0.01)?;
+        expect_near(
+            "entitled",
+            row(&top(&format!("--pid {}", hog.0))?, "/capped")?.entitled_cpus,
+            0.3,
+            0.01,
+        )?;
     }
     Ok(())
 }

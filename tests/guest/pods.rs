@@ -128,7 +128,10 @@ fn a_pod_is_found_by_the_names_that_people_have() -> Result<()> {
 /// The rise of some counters of the cgroup whose path ends in `name`, over two seconds.
 pub fn rises<const N: usize>(name: &str, families: [&str; N]) -> Result<[f64; N]> {
     let (before, (), after) = (scrape()?, sleep(ms(2000)), scrape()?);
-    let value = |metrics, family| greatest(metrics, &format!("cgroup_{family}_total"), &format!("{name}\"")).map_or(0.0, |it| it.1);
+    let value = |metrics, family| {
+        greatest(metrics, &format!("cgroup_{family}_total"), &format!("{name}\""))
+            .map_or(0.0, |it| it.1)
+    };
     Ok(families.map(|family| value(&after, family) - value(&before, family)))
 }
 
@@ -169,7 +172,10 @@ fn a_full_node_has_few_series() -> Result<()> {
     }
     sleep(ms(600));
     let metrics = scrape()?;
-    let count = |part: &str| metrics.lines().filter(|line| line.starts_with(part) && line.contains("pod_uid")).count() as f64;
+    let count = |part: &str| {
+        metrics.lines().filter(|line| line.starts_with(part) && line.contains("pod_uid")).count()
+            as f64
+    };
     expect("containers", count("scx_now_cgroup_cpu_seconds_total"), 220.0..=220.0)?;
     expect("series of pods", count("scx_now"), ..2100.0)?;
     expect("MB", metrics.len() as f64 / 1e6, ..0.9)

@@ -38,8 +38,14 @@ fn it_knows_itself() -> Result<()> {
     let version = scx_now::VERSION;
     ensure!(status["version"] == version && status["saving_power"] == true, "{status}");
     let text = shell("scx_now --status")?;
-    ensure!(text.contains("degraded: nothing") && text.contains("options: --power save --m"), "{text}");
-    ensure!(scrape()?.contains(&format!("_build_info{{scheduler=\"scx_now\",version=\"{version}\"}} 1")));
+    ensure!(
+        text.contains("degraded: nothing") && text.contains("options: --power save --m"),
+        "{text}"
+    );
+    ensure!(
+        scrape()?
+            .contains(&format!("_build_info{{scheduler=\"scx_now\",version=\"{version}\"}} 1"))
+    );
 
     ensure!(shell("scx_now --check")?.contains("and is running"));
     for option in ["--stats 1", "--compare 2"] {

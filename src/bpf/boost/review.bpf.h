@@ -61,7 +61,8 @@ __noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hold
 	} else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED) {
 		account_hasten(&t->account, &c->shown.runq, true);
 	} else if (!refresh_key(t, c, now) &&
-		   !(t->wake.gave_way && time_after(now, t->since + POOL_NS) && p->scx.dsq_vtime != key_of(&t->account))) {
+		   !(t->wake.gave_way && time_after(now, t->since + POOL_NS) &&
+		     p->scx.dsq_vtime != key_of(&t->account))) {
 		goto out;
 	}
 	requeue(p, t, c, now);
@@ -71,12 +72,15 @@ out:
 }
 
 /*
- * The longest waiters may be starving. Or the rest of their group has gone to sleep, or was in the
- * middle of waking, and their shares are out of date. The kernel's list has throttled tasks too.
+ * The longest waiters may be starving. And any waiter's share may be out of date, if the rest of
+ * its group has gone to sleep or was in the middle of waking. That falsifies the load, so a long
+ * queue is gone through a part at a time. The kernel's list has throttled tasks too.
  */
 __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
-	struct budget steps = { WALK_LIMIT }, looks = { 2 * SEARCH_LIMIT };
+	struct budget steps = { WALK_LIMIT }, oldest = { SEARCH_LIMIT },
+		      looks = { REQUEUE_LIMIT / 2 };
+	struct budget passes = { c->boost.review_from };
 	u64 address = 0;
 
 	c->boost.reviewed_at = now;
@@ -85,10 +89,15 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 
 		if (!p->scx.dsq || p->scx.dsq->id != queue_of(c))
 			continue;
-		if (p->scx.runnable_at == bpf_jiffies64() || !spend(&looks))
+		if (p->scx.runnable_at == bpf_jiffies64())
 			break;
+		if (!spend(&oldest) && spend(&passes))
+			continue;
 		review_waiter(c, p->pid, false, now);
+		if (!oldest.left && !spend(&looks))
+			break;
 	}
+	c->boost.review_from = looks.left ? 0 : c->boost.review_from + REQUEUE_LIMIT / 2;
 	return 0;
 }
 

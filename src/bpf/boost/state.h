@@ -23,5 +23,6 @@ struct task_boost {
 struct cpu_boost {
 	u64 reviewed_at;
 	u64 rescues_paid_at;
-	s32 asked; /* the pid of a waiter that is to be boosted; anyone may write it */
+	u32 review_from; /* how many waiters the next review passes over */
+	s32 asked;	 /* the pid of a waiter that is to be boosted; anyone may write it */
 };

@@ -60,7 +60,8 @@ __noinline u64 pressure_on(s32 cpu)
 	       (bpf_core_field_exists(irq->avg_irq) ? irq->avg_irq.util_avg : 0);
 }
 
-/* It came with the change that moved the bits of a hard interrupt, which bpf_in_hardirq() misses. */
+/* It came with the change that moved the bits of a hard interrupt, which bpf_in_hardirq() misses.
+ */
 extern unsigned long local_interrupt_disable_state __ksym __weak;
 
 /* A softirq inside a system call is no interrupt: over loopback it runs in the sender. */

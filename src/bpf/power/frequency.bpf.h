@@ -5,7 +5,8 @@
  * speaks for itself, since x86 drivers drop a request that is made from another.
  *
  * A CPU that idles keeps its request, since a new one would use up the governor's rate limit. Only
- * one that shares its clock withdraws it, once it has stayed idle.
+ * one that shares its clock withdraws it, once it has stayed idle. So does any under --partial,
+ * where the request adds to that of the fair class.
  */
 #pragma once
 
@@ -80,7 +81,7 @@ static __always_inline void power_wake(struct task_ctx *t, const struct cpu_ctx 
 /* @c is about to idle. Returns when it has to look again, or 0. */
 static __always_inline u64 power_idle(struct cpu_ctx *c, u64 busy_at, u64 now)
 {
-	if (!has_cpufreq || !(c->place.traits & CPU_SHARES_CLOCK) || !c->power.asked)
+	if (!has_cpufreq || !(partial || (c->place.traits & CPU_SHARES_CLOCK)) || !c->power.asked)
 		return 0;
 	if (time_before(now, busy_at + REPEAT_NS - QUANTUM_NS))
 		return (busy_at + REPEAT_NS) | 1;

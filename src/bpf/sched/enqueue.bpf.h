@@ -73,7 +73,8 @@ static __always_inline void follow_waker(struct task_struct *p, struct cpu_ctx *
 	plan(c, now);
 }
 
-/* A task comes to @c from sleep or birth. Unless it is @alone, its account is brought up to date. */
+/* A task comes to @c from sleep or birth. Unless it is @alone, its account is brought up to date.
+ */
 static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
 				    bool alone, u64 now)
 {
@@ -126,7 +127,8 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 {
 	enum cause cause = CAUSE_UNKNOWN;
 	struct cpu_ctx *here;
-	bool by_current = false, follows = false, alone = false, rests = c->shown.state == CPU_RESTING;
+	bool by_current = false, follows = false, alone = false,
+	     rests = c->shown.state == CPU_RESTING;
 
 	release_victim(c);
 	if (wakes) {
@@ -182,7 +184,11 @@ __noinline int queue_task(struct task_struct *p __arg_trusted, struct task_ctx *
 					 begin_throttle(t, c, now), 0);
 	} else {
 		boost_queued(p, t, c, waited, now);
-		scx_bpf_dsq_insert_vtime(p, queue_of(c), KERNEL_SLICE_NS, t->wake.gave_way && t->account.class == CLASS_FAIR ? yielded_key(level_of(c)) : key_of(&t->account), 0);
+		scx_bpf_dsq_insert_vtime(p, queue_of(c), KERNEL_SLICE_NS,
+					 t->wake.gave_way && t->account.class == CLASS_FAIR
+						 ? yielded_key(level_of(c))
+						 : key_of(&t->account),
+					 0);
 		advertise(p, t, c, now);
 	}
 	return plan(c, now);

@@ -84,8 +84,8 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 	return prev->id;
 }
 
-static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t, struct cpu_ctx *here,
-				       const struct cpu_ctx *prev)
+static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t,
+				       struct cpu_ctx *here, const struct cpu_ctx *prev)
 {
 	bool saving = READ_ONCE(saving_power);
 	s32 cpu = saving ? claim_packed_cpu(p) : claim_affine_cpu(p, here, prev);

@@ -116,7 +116,8 @@ static __always_inline void end_slice(struct task_struct *p)
 }
 
 /* @p has the CPU. If it had that already, neither stopping() nor running() is called. */
-static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c, u64 now)
+static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
+				      u64 now)
 {
 	struct turn *turn = &c->shown.turn;
 	u64 most_ns;

@@ -59,7 +59,8 @@ static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct c
 }
 
 /* How far the wakee @p may go for less than it would wait on @prev; NR_REACHES is anywhere. */
-static __always_inline u32 reaches_worth_a_move(struct task_struct *p, const struct task_ctx *t, const struct cpu_ctx *prev)
+static __always_inline u32 reaches_worth_a_move(struct task_struct *p, const struct task_ctx *t,
+						const struct cpu_ctx *prev)
 {
 	u64 wait_ns, far_ns;
 

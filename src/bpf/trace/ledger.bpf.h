@@ -34,7 +34,8 @@ static struct cgroup *cgroup_of(const struct task_struct *p)
 		return BPF_CORE_READ(p, cgroups, dfl_cgrp);
 	set = BPF_CORE_READ(p, cgroups);
 	bpf_probe_read_kernel(&css, sizeof(css),
-			      set->subsys + bpf_core_enum_value(enum cgroup_subsys_id, cpu_cgrp_id));
+			      set->subsys +
+				      bpf_core_enum_value(enum cgroup_subsys_id, cpu_cgrp_id));
 	return BPF_CORE_READ(css, cgroup);
 }
 
@@ -167,7 +168,8 @@ static __always_inline void enter_wait(struct ledger *l, u64 reason, u64 wait_ns
 	barrier_var(reason);
 	if (reason < NR_WAIT_REASONS)
 		l->entries.waited_ns[reason] += wait_ns;
-	if (reason == WAIT_THROTTLED && (totals = bpf_map_lookup_elem(&cgroup_totals, &l->limiter))) {
+	if (reason == WAIT_THROTTLED &&
+	    (totals = bpf_map_lookup_elem(&cgroup_totals, &l->limiter))) {
 		add_to(&totals->throttles, 1);
 		add_to(&totals->throttled_ns, wait_ns);
 	}

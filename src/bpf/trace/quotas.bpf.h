@@ -28,7 +28,8 @@ __noinline u64 note_periods(u64 id, bool throttled, u64 from, u64 now)
 	if (g && totals && g->quota.quota_us) {
 		count_periods(&totals->periods, g->quota.period_us * USEC, from, now);
 		if (throttled)
-			count_periods(&totals->throttled_periods, g->quota.period_us * USEC, from, now);
+			count_periods(&totals->throttled_periods, g->quota.period_us * USEC, from,
+				      now);
 	}
 	return g ? g->next_limiter : ROOT_GROUP;
 }
