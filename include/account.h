@@ -43,7 +43,6 @@ struct runq {
 	u64 urgent_load;   /* the part of the load that is urgent */
 	u64 lent_ns;	   /* out of the pool */
 	u64 sleepers_load; /* S above: the urgent load, averaged over the time that was lent */
-	u64 refused_vt;	   /* what the level has yet to gain to serve those that were refused */
 	u64 served_ns;	   /* to urgent tasks, since another last ran */
 };
 
@@ -156,12 +155,10 @@ static inline u64 pool_left_ns(const struct runq *q, enum run_class class)
 }
 
 /* It has credit that the pool cannot honour, and loses that. */
-static inline void account_refuse(struct account *a, struct runq *q)
+static inline void account_refuse(struct account *a, u64 level)
 {
 	a->class = CLASS_REFUSED;
-	a->vtime = time_later(a->vtime, q->level);
-	q->refused_vt = at_most(at_least(q->refused_vt, to_vt(request_ns(a), a->share)),
-				to_vt(POOL_NS, q->load));
+	a->vtime = time_later(a->vtime, level);
 }
 
 static inline bool must_refuse(const struct account *a, const struct runq *q)
@@ -182,34 +179,27 @@ static inline void account_line_up(struct account *a, const struct runq *q)
 }
 
 /*
- * The pool's side of a charge. Sleepers that were refused get the sleepers' share from the level,
- * so until it has served them, only the reserve earns.
+ * The pool's side of a charge. A sleeper that was refused is using the sleepers' share, so its time
+ * earns them nothing but the reserve.
  */
 static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
 {
 	u64 span_ns = at_most(ran_ns, SLICE_NS), load = at_least(q->urgent_load, a->share);
-	u64 gain_vt;
+	u64 owed_ns = time_delta(q->lent_ns, a->class == CLASS_REFUSED ? POOL_NS : 0);
 
 	if (borrows || a->class == CLASS_REFUSED)
 		q->sleepers_load =
 			(q->sleepers_load * SLICE_NS + load * span_ns) / (SLICE_NS + span_ns);
-	if (borrows) {
+	if (borrows)
 		q->lent_ns = at_most(q->lent_ns + ran_ns, POOL_NS + RESERVE_NS);
-	} else if (q->lent_ns) {
-		gain_vt = to_vt(ran_ns, q->load);
-		q->lent_ns -=
-			at_most(to_ns(gain_vt, q->sleepers_load), time_delta(q->lent_ns, POOL_NS));
-		q->lent_ns -= at_most(to_ns(time_delta(gain_vt, q->refused_vt), q->sleepers_load),
-				      q->lent_ns);
-		q->refused_vt = time_delta(q->refused_vt, gain_vt);
-	}
+	else if (owed_ns)
+		q->lent_ns -= at_most(to_ns(to_vt(ran_ns, q->load), q->sleepers_load), owed_ns);
 }
 
 /* Nobody wanted the time for which the CPU has idled, so that repays the pool. */
 static inline void pool_rest(struct runq *q, u64 idle_ns)
 {
 	q->lent_ns -= at_most(idle_ns, q->lent_ns);
-	q->refused_vt = 0;
 }
 
 /*
@@ -241,7 +231,7 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	if (a->burst_ns > QUANTUM_NS)
 		a->class = CLASS_URGENT;
 	if (must_refuse(a, q)) {
-		account_refuse(a, q);
+		account_refuse(a, q->level);
 	} else if (!time_before(a->vtime, q->level) ||
 		   (is_hog(a) && a->burst_ns > EQUAL_FACTOR * usual_ns(a))) {
 		/* A task that runs alone spends no credit, and must not stay urgent for ever. */
@@ -350,7 +340,7 @@ static inline bool is_event(const struct account *a, const struct runq *q, u64 s
  * It has returned to @q. @event_ns is how long it slept if an interrupt woke it, and otherwise 0.
  * Credit is spent only through the pool, so what is too little for a turn is lost.
  */
-static inline void account_wake(struct account *a, struct runq *q, u64 slice_ns, u64 event_ns)
+static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns, u64 event_ns)
 {
 	a->class = CLASS_FAIR;
 	a->burst_ns = 0;
@@ -362,7 +352,7 @@ static inline void account_wake(struct account *a, struct runq *q, u64 slice_ns,
 	a->class = event_ns && is_event(a, q, event_ns) ? CLASS_EVENT : CLASS_URGENT;
 	account_line_up(a, q);
 	if (must_refuse(a, q))
-		account_refuse(a, q);
+		account_refuse(a, q->level);
 }
 
 /* A timer goes by the clock and a slice by run time, so a sliver that is left does not count. */

@@ -44,6 +44,39 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	       time_delta(own.progress, peer.progress + bound_vt);
 }
 
+/*
+ * The NUMA node that has a task's memory. A page goes where it is first touched, so this is the
+ * majority of its page faults, found by letting those on different nodes cancel out.
+ */
+struct home {
+	u32 node;
+	s32 cpu;    /* of that node, where it last ran */
+	u32 lead;   /* in faults */
+	u32 faults; /* that have been counted */
+};
+
+/* It has run on @cpu of @node, and has had @faults in all. */
+static inline void home_learn(struct home *home, u32 node, s32 cpu, u32 faults)
+{
+	u32 votes = faults - home->faults;
+
+	home->faults = faults;
+	if (node != home->node && votes <= home->lead) {
+		home->lead -= votes;
+		return;
+	}
+	home->lead =
+		node == home->node ? at_most((u64)home->lead + votes, 1 << 30) : votes - home->lead;
+	home->node = node;
+	home->cpu = cpu;
+}
+
+/* A thread that has touched little but its stack has no home. */
+static inline bool is_abroad(const struct home *home, u32 node)
+{
+	return home->lead >= 16 && home->node != node;
+}
+
 /* What a task's bursts have taken of late. */
 struct warmth {
 	u32 stayed_ns; /* the average, on the CPU of the burst before */
@@ -97,8 +130,10 @@ static inline u64 wait_to_come_ns(const struct turn *turn, u64 since, u64 now)
 struct waiter {
 	u64 share;
 	u64 rival_share; /* of the task that has the CPU that asks, or has just left it */
-	bool pressing; /* it would preempt there, or a higher class has kept it waiting for a slice
-			*/
+	/* It would preempt there, or a higher class has kept it waiting for a slice. */
+	bool pressing;
+	bool leaves_home;
+	bool comes_home;
 };
 
 /* Should a CPU take @w from @peer, if its wait is worth a move? An idle CPU and a busy one ask. */
@@ -114,8 +149,11 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 		return false;
 	if (own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
 		return true;
-	/* A task that would tip the loads far the other way waits for the bound. */
-	return to_ns(gap_vt, peer->load) >= BALANCE_NS &&
+	/* For fairness, a task comes home at any gap, and leaves only at the bound. */
+	if (w->leaves_home && gap_vt < max_gap_vt(*own, *peer))
+		return false;
+	/* A task that would tip the loads far the other way waits for the bound too. */
+	return to_ns(gap_vt, peer->load) >= (w->comes_home ? 1 : BALANCE_NS) &&
 	       own->load + w->share / 2 <
 		       peer->load + (gap_vt >= max_gap_vt(*own, *peer) ? w->share : 0);
 }

@@ -172,6 +172,7 @@ fn configure(skel: &mut OpenBpfSkel, opts: &Opts, has: Features, machine: &Machi
     settings.nr_llcs = domains;
     settings.has_timers = has.timers;
     settings.has_cpufreq = machine.cpufreq;
+    settings.has_nodes = machine.domains.iter().any(|it| it.node != machine.domains[0].node);
     settings.has_smt = machine.smt;
     settings.has_classes =
         cores.can_change() || !machine.little.is_empty() || !cores.of(Class::Preferred).is_empty();
@@ -217,7 +218,15 @@ fn describe_machine(skel: &BpfSkel, machine: &Machine) -> Result<()> {
                 | flag(intf::cpu_traits_CPU_SHARES_CLOCK, machine.shared_clocks.contains(cpu));
             let own = &machine.cores.cpus[cpu];
             let (core, sibling, capacity) = (own.class as u32, own.sibling as u32, own.capacity);
-            let place = intf::cpu_place { llc: index, member, traits, core, sibling, capacity };
+            let place = intf::cpu_place {
+                node: shape.node,
+                llc: index,
+                member,
+                traits,
+                core,
+                sibling,
+                capacity,
+            };
             store(&skel.maps.cpu_places, *cpu as u32, &place)?;
         }
     }

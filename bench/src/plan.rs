@@ -8,7 +8,7 @@ use crate::results::Mode;
 
 /// What runs on a further kernel.
 #[rustfmt::skip]
-const HEADLINE: &[&str] = &[
+pub const HEADLINE: &[&str] = &[
     "game", "heavy", "audio", "launch", "server", "server-hogs", "server-nice", "server-cgroups",
     "barrier", "pairs", "warm", "lock-quota", "lock-nice", "daw", "backup", "ping", "pong", "thinkers",
     "sharers",

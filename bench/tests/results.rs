@@ -99,7 +99,7 @@ fn version_2_opens_whole() -> Result<()> {
 fn the_summary_counts_the_rows_and_names_the_worst() -> Result<()> {
     let summary = standing::summary(&load(VERSION_2)?);
     assert!(summary.contains("1 rows are better, 1 are level and 1 are worse"), "{summary}");
-    assert!(summary.contains("pairs 1000 trips/s (wide), at 0.50"), "{summary}");
+    assert!(summary.contains("pairs 1000 trips/s (wide): 0.50 times as much"), "{summary}");
     Ok(())
 }
 

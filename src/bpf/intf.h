@@ -51,6 +51,7 @@ struct notice {
 
 /* Where a CPU sits. Written by the loader before attaching; only @core changes later. */
 struct cpu_place {
+	u32 node;
 	u32 llc;
 	u32 member; /* its number within the LLC */
 	u32 traits;

@@ -20,13 +20,13 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, compare_agrees_with_cyclictest).on(1).unattached().once(),
-    test!(Eight, compare_says_worse_without_preemption).on(4).unattached().once(),
-    test!(Eight, compare_gives_no_verdict_on_a_means).on(2).unattached().once(),
+    test!(Eight, compare_says_worse_without_preemption).on(4).unattached().long(),
+    test!(Eight, compare_gives_no_verdict_on_a_means).on(2).unattached().long(),
     test!(Eight, compare_times_a_command_as_the_caller).on(2).unattached().once(),
     test!(Eight, compare_judges_by_the_commands_own_figure).on(2).unattached().once(),
-    test!(Eight, compare_is_narrowed_to_a_cgroup_or_a_task).on(4).unattached().once(),
+    test!(Eight, compare_is_narrowed_to_a_cgroup_or_a_task).on(4).unattached().long(),
     test!(Eight, an_interrupted_command_is_let_clean_up).unattached().once(),
-    test!(Eight, compare_says_when_there_was_no_load).unattached().once(),
+    test!(Eight, compare_says_when_there_was_no_load).unattached().long(),
     test!(Parallel, compare_puts_another_scheduler_in_the_kernels_place).unattached().once(),
     test!(Parallel, an_interrupted_comparison_leaves_no_trace).unattached().once(),
 ];

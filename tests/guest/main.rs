@@ -19,6 +19,7 @@ mod loader;
 mod locks;
 mod machines;
 mod moves;
+mod nodes;
 mod observe;
 mod observer;
 mod placement;
@@ -53,6 +54,7 @@ fn all_tests() -> Vec<harness::Test> {
         realtime::TESTS,
         pressure::TESTS,
         machines::TESTS,
+        nodes::TESTS,
         cores::TESTS,
         power::TESTS,
         observe::TESTS,

@@ -23,7 +23,7 @@ pub const TESTS: &[Test] = &[
         .and_rt(),
     test!(Eight, the_observer_sees_the_kernels_throttling).on(2).unattached(),
     test!(Eight, one_report_needs_no_running_observer).on(1).unattached().once(),
-    test!(Eight, observing_costs_hackbench_little).unattached().once(),
+    test!(Eight, observing_costs_hackbench_little).unattached().long(),
     test!(Legacy, the_reports_follow_the_cpu_controller_to_cgroup_v1).unattached().once(),
 ];
 

@@ -2,21 +2,20 @@
 //! From results to tables, which read as well in a terminal as in Markdown, and to charts.
 
 mod charts;
+mod manual;
 pub mod rows;
 pub mod standing;
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
 use crate::results::{Mode, Outcome, Results, Summary};
+pub use manual::update_docs;
 use rows::{ROWS, Verdict};
-
-const BEGIN: &str = "<!-- The rest is written by `make bench-docs`. -->\n";
 
 /// Three significant digits, or all of a whole number.
 pub(crate) fn number(value: f64) -> String {
@@ -231,17 +230,4 @@ pub fn write(results: &Results, directory: &Path) -> Result<Vec<&'static str>> {
     std::fs::create_dir_all(directory)?;
     results.save(&directory.join("results.json"))?;
     charts::draw_all(results, directory)
-}
-
-/// Replaces the generated end of `benchmarks.md`, and the files in `bench/` beside it.
-pub fn update_docs(results: &Results, docs: &Path) -> Result<()> {
-    let page = docs.join("benchmarks.md");
-    let old = std::fs::read_to_string(&page)
-        .with_context(|| format!("cannot read {}", page.display()))?;
-    let (prose, _) = old.split_once(BEGIN).context("benchmarks.md has lost its marker")?;
-    let mut new = format!("{prose}{BEGIN}\n{}", tables(results));
-    for chart in write(results, &docs.join("bench"))? {
-        write!(new, "\n![{chart}](bench/{chart}.svg)\n")?;
-    }
-    Ok(std::fs::write(page, new)?)
 }

@@ -297,6 +297,19 @@ impl Row {
         gain.is_normal().then_some(gain)
     }
 
+    /// As in "2.4 times as long". Empty if the ratio says nothing.
+    pub fn in_words(&self, ours: f64, theirs: f64) -> String {
+        let is_time = ["µs", "ms", ", s"].iter().any(|unit| self.label.ends_with(unit));
+        match ours / theirs {
+            ratio if !ratio.is_normal() => String::new(),
+            ratio if (ratio - 1.0).abs() <= self.tolerance() => "level".into(),
+            ratio => {
+                let digits = if ratio < 1.5 { 2 } else { 1 } + usize::from(ratio < 0.1);
+                format!("{ratio:.digits$} times as {}", if is_time { "long" } else { "much" })
+            }
+        }
+    }
+
     /// Two figures are level within this part: a tail differs more between boots than a rate does.
     pub fn tolerance(&self) -> f64 {
         if self.label.contains("p99") || self.label.contains("longest") { 0.05 } else { 0.03 }

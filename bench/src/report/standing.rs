@@ -59,8 +59,11 @@ fn counts(ratios: &[Ratio]) -> String {
 pub fn summary(results: &Results) -> String {
     let ratios = ratios(results);
     let worst = ratios.iter().find(|ratio| ratio.standing == Ordering::Less);
-    let worst = worst.map(|Ratio { name, gain, .. }| {
-        format!(" The worst is {name}, at {} of EEVDF.", number(*gain))
+    let worst = worst.and_then(|Ratio { name, .. }| {
+        let row = ROWS.iter().find(|row| row.name() == *name)?;
+        let medians = row.median(results, NOW).zip(row.median(results, EEVDF));
+        let words = medians.map_or("it failed".into(), |(ours, theirs)| row.in_words(ours, theirs));
+        Some(format!(" The worst is {name}: {words}."))
     });
     match ratios.is_empty() {
         true => String::new(),

@@ -19,9 +19,6 @@ DEFINE_HASH(exits, struct exit, 1);
 
 static void boost(struct task_ctx *t, const struct cpu_ctx *c, bool holder)
 {
-	/* The waiter pays for a holder's boost, so that need not add to a debt of a whole slice. */
-	if (holder && debt_ns(&t->account, level_for(t, c)) > SLICE_NS)
-		t->account.vtime -= to_vt(QUANTUM_NS, t->account.share);
 	account_boost_now(&t->account, level_for(t, c));
 	t->boost.holder = holder;
 }

@@ -18,7 +18,7 @@ static __always_inline bool refresh_key(struct task_ctx *t, struct cpu_ctx *c, u
 
 	member_refresh(t, c, now);
 	if (must_refuse(&t->account, &c->shown.runq)) {
-		account_refuse(&t->account, &c->shown.runq);
+		account_refuse(&t->account, level_of(c));
 		count_urgency(t, c);
 	}
 	return is_urgent(&t->account) != urgent || t->account.share < share - share / 32 ||

@@ -26,6 +26,7 @@ const volatile u32 nr_cpus = 1;
 const volatile u32 nr_llcs = 1;
 const volatile bool partial;
 const volatile bool has_timers; /* PREEMPT_RT has no BPF timers */
+const volatile bool has_nodes;
 const volatile bool has_smt;
 const volatile bool has_classes; /* of core, other than CORE_BIG and CORE_TICKLESS */
 const volatile struct sizes sizes;

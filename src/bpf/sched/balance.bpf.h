@@ -44,6 +44,9 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 		return false;
 	own = standing_of(c, now);
 	peer = standing_of(from, now);
+	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
+	if (!is_urgent(&t->account))
+		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
 	who = claimant_of(&t->account, &from->shown.runq, rank_of(t), false);
 	w = (struct waiter){
 		.share = t->account.share,
@@ -52,6 +55,10 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 			     is_victim_of(&who, &c->shown.turn, &c->shown.runq, now)) ||
 			    (time_after(now, t->since + slice_ns) && is_away(from)),
 	};
+	if (has_nodes && !is_same_node(c, from)) {
+		w.leaves_home = is_abroad(&t->topology.home, c->place.node);
+		w.comes_home = !w.leaves_home && is_abroad(&t->topology.home, from->place.node);
+	}
 	return should_pull(&own, &peer, &w);
 }
 

@@ -132,12 +132,16 @@ __noinline bool may_go_on(struct task_struct *p __arg_trusted, struct task_ctx *
 static __always_inline enum cpu_state keep_or_leave(struct task_struct *p, struct task_ctx *t,
 						    struct cpu_ctx *c)
 {
-	s32 better;
+	struct cpu_ctx *home;
+	s32 better = -1;
 
 	if (is_tickless(c) != can_be_tickless(t, c))
 		return CPU_FREE;
-	if (nr_runnable(c) > 1 || !(has_classes || has_smt) ||
-	    (better = claim_better_cpu(p, c)) < 0)
+	if (nr_runnable(c) > 1)
+		return CPU_RUNNING;
+	if ((home = homeward(p, t, c)) != c && !is_pinned(p))
+		better = claim_whole_core(p, home);
+	if (better < 0 && (!(has_classes || has_smt) || (better = claim_better_cpu(p, c)) < 0))
 		return CPU_RUNNING;
 	ask_to_pull(better, c, SCX_KICK_IDLE);
 	return CPU_RESTING;

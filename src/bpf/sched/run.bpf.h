@@ -75,6 +75,7 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 	start_run_time(c, now);
 	member_update(p, t, c, SETTLE_NS / 2, now);
 	update_speed(t, c, now);
+	home_update(p, t, c);
 	locks_tick(c->id);
 	poll_timers(now);
 	note_tick(c, p, t, now);
@@ -133,6 +134,7 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	account_sleep(&t->account);
 	t->wake.yields = t->wake.has_woken = 0;
 	warmth_sleep(t, c);
+	home_update(p, t, c);
 	exit_sleep(p, t);
 	locks_sleep(p, t, c);
 	power_sleep(p, t);

@@ -14,7 +14,7 @@ static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_
 {
 	return partner &&
 	       should_join_waker(&here->shown.turn, nr_runnable(here), nr_runnable(prev)) &&
-	       may_follow(prev, here) && may_run_on(p, here);
+	       is_same_node(prev, here) && may_run_on(p, here);
 }
 
 static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
@@ -111,6 +111,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	if (!here || !prev || !t || !(wake_flags & (SCX_WAKE_TTWU | SCX_WAKE_FORK)))
 		return prev_cpu;
 	note_wakeup(p, t, here);
+	prev = homeward(p, t, prev);
 	partner = t->wake.cause == CAUSE_PARTNER;
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
 	if (prev->place.llc != here->place.llc && joins_waker(p, here, prev, partner))

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A task stays with its warm cache if that pays, and a thread goes toward its process's LLC. */
+/*
+ * A task stays with its warm cache if that pays, and goes back to the node that has its memory. A
+ * thread goes toward its process's LLC.
+ */
 #pragma once
 
 #include "idle.bpf.h"
@@ -8,17 +11,28 @@
 /* Looking costs a cache miss, so only one wake-up in this many does. */
 #define GATHER_INTERVAL 32
 
-static bool is_same_node(const struct cpu_ctx *a, const struct cpu_ctx *b)
+static __always_inline bool is_same_node(const struct cpu_ctx *a, const struct cpu_ctx *b)
 {
-	const struct llc_shape *first = llc_shape(a->place.llc), *second = llc_shape(b->place.llc);
-
-	return first && second && first->node == second->node;
+	return a->place.node == b->place.node;
 }
 
-/* A task's memory stays on its node, so it leaves that only for lack of a CPU. */
-static __always_inline bool may_follow(const struct cpu_ctx *prev, const struct cpu_ctx *to)
+static __always_inline void home_update(const struct task_struct *p, struct task_ctx *t,
+					const struct cpu_ctx *c)
 {
-	return prev->place.llc == to->place.llc || is_same_node(prev, to);
+	if (has_nodes)
+		home_learn(&t->topology.home, c->place.node, c->id, faults_of(p));
+}
+
+/* @c, unless @p is abroad there. It is then the CPU on which @p last ran at home. */
+static __always_inline struct cpu_ctx *homeward(struct task_struct *p, const struct task_ctx *t,
+						struct cpu_ctx *c)
+{
+	struct cpu_ctx *home;
+
+	if (!has_nodes || !is_abroad(&t->topology.home, c->place.node))
+		return c;
+	home = cpu_ctx(t->topology.home.cpu);
+	return home && !home->topology.offline && may_run_on(p, home) ? home : c;
 }
 
 /*

@@ -106,7 +106,7 @@ __noinline s32 claim_idle_cpu(struct task_struct *p __arg_trusted,
 	/* A better core is not worth leaving the node where its memory is. */
 	s.until = WHOLE(CORE_TICKLESS);
 	s.reaches = at_most(reaches, REACH_NODE + 1);
-	if (!s.need.misfit && nr_llcs > 1 && (cpu = search_idle(p, prev, &s)) >= 0)
+	if (!s.need.roams && nr_llcs > 1 && (cpu = search_idle(p, prev, &s)) >= 0)
 		return cpu;
 	s.until = NR_CHOICES;
 	s.reaches = reaches;
@@ -127,6 +127,14 @@ __noinline s32 claim_better_cpu(struct task_struct *p __arg_trusted,
 	need_of(p, &s.need);
 	s.until = shares_core ? THREAD(c->place.core) : WHOLE(c->place.core);
 	return s.need.misfit && !s.need.frugal ? search_idle(p, c, &s) : -1;
+}
+
+/* Claim a whole idle core on the node of @near, of the same class; or return -1. */
+static __always_inline s32 claim_whole_core(struct task_struct *p, const struct cpu_ctx *near)
+{
+	struct search s = { .need.misfit = true, .reaches = REACH_NODE + 1 };
+
+	return try_choice(p, near, WHOLE(near->place.core), &s);
 }
 
 /* Claim a whole idle core of the same class as @near and in its LLC, if at least half are idle. */

@@ -4,6 +4,7 @@
 
 struct task_topology {
 	struct warmth warmth;
+	struct home home;
 	s32 slept_on;
 };
 

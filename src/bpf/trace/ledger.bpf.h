@@ -99,6 +99,7 @@ __noinline int add_entries(struct cgroup_totals *totals, const struct entries *e
 
 struct report {
 	const struct cgroup *cgrp;
+	u64 id; /* of that, if it is known */
 	const struct ledger *ledger;
 	u64 ran_ns;
 	u64 weight_us;
@@ -108,9 +109,12 @@ struct report {
 static long report_to(u32 levels, struct report *report)
 {
 	const struct cgroup *cgrp = report->cgrp;
-	struct cgroup_totals *totals = totals_of(cgrp);
+	struct cgroup_totals *totals = bpf_map_lookup_elem(&cgroup_totals, &report->id);
 
-	report->cgrp = BPF_CORE_READ(cgrp, self.parent, cgroup);
+	/* Each read of the kernel's memory is a call here. A cgroup begins with its own css. */
+	totals = totals ?: totals_of(cgrp);
+	report->cgrp = (void *)BPF_CORE_READ(cgrp, self.parent);
+	report->id = totals ? totals->parent : 0;
 	if (totals) {
 		add_to(&totals->own_reports, !levels);
 		add_to(&totals->ran_ns, report->ran_ns);
@@ -131,7 +135,8 @@ static __always_inline bool is_ledger_due(const struct ledger *l, u64 now)
 static __always_inline void file_ledger(struct task_struct *p, struct ledger *l, u64 charged_ns,
 					u32 weight, u64 now)
 {
-	struct report report = { cgroup_of(p), l, charged_ns - l->opened.charged_ns };
+	struct report report = { cgroup_of(p), cgroup_id_of(p), l,
+				 charged_ns - l->opened.charged_ns };
 	u64 active_ns = report.ran_ns + METER_NS;
 
 	for (int i = 0; i < NR_WAIT_REASONS; i++)

@@ -24,8 +24,8 @@ by_reference! {
     renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
     fall_asleep = account_sleep(a: &mut account);
-    wake = account_wake(a: &mut account, q: &mut runq, slice_ns: u64, event_ns: u64);
-    refuse = account_refuse(a: &mut account, q: &mut runq);
+    wake = account_wake(a: &mut account, q: &runq, slice_ns: u64, event_ns: u64);
+    refuse = account_refuse(a: &mut account, level: u64);
     is_refused = must_refuse(a: &account, q: &runq) -> bool;
     debt = debt_ns(a: &account, level: u64) -> u64;
     credit = credit_ns(a: &account, level: u64) -> u64;
@@ -62,7 +62,7 @@ pub fn cpu(level: u64, load: u64) -> runq {
 pub fn wakee(q: &runq, share: u64, usual_ns: u64, event_ns: u64) -> account {
     let mut task = account { vtime: q.level, share, usual_ns, ..Default::default() };
     come_back(&mut task, q, u64::MAX);
-    wake(&mut task, &mut { *q }, 3 * crate::MS, event_ns);
+    wake(&mut task, q, 3 * crate::MS, event_ns);
     task
 }
 

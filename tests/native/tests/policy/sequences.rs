@@ -38,7 +38,7 @@ impl Accounts {
     fn wake(&mut self, index: usize) {
         if !self.runnable.contains(&index) {
             come_back(&mut self.tasks[index], &self.q, u64::MAX);
-            wake(&mut self.tasks[index], &mut self.q, SLICE, 0);
+            wake(&mut self.tasks[index], &self.q, SLICE, 0);
             self.runnable.push(index);
             self.count();
         }
@@ -47,7 +47,7 @@ impl Accounts {
     fn pick(&mut self) -> usize {
         for &index in &self.runnable {
             if is_refused(&self.tasks[index], &self.q) {
-                refuse(&mut self.tasks[index], &mut self.q);
+                refuse(&mut self.tasks[index], self.q.level);
             }
         }
         self.count();
