@@ -67,13 +67,13 @@ fn a_task_is_throttled_on_its_way_to_user_space() -> Result<()> {
 
 /// Two holders at nice 19 are due 0.015 CPUs, and rescues may add 0.012.
 fn a_low_weight_lock_holder_is_let_finish() -> Result<()> {
-    let check = |figures: Figures| {
+    let check = |figures: Figures, due: f64| {
         expect("longest", figures["max"], ..LONGEST_US)?;
-        expect("CPUs", figures["holders"], ..0.03)
+        expect("CPUs", figures["holders"], ..due + 0.03)
     };
-    check(locks::with_policy(Policy::Nice(19))?)?;
-    check(locks::with_policy(Policy::Idle)?)?;
-    check(locks::in_a_cgroup("cpu.idle", "1")?)
+    check(locks::with_policy(Policy::Nice(19))?, 0.015)?;
+    check(locks::with_policy(Policy::Idle)?, 0.0)?;
+    check(locks::in_a_cgroup("cpu.idle", "1")?, 0.0)
 }
 
 fn a_pthread_mutex_holder_is_let_finish() -> Result<()> {
