@@ -6,14 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
-use nix::time::ClockId;
 use scx_now::kernel::{self, Features};
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
-use scx_now_bench::task::{Crowd, Policy, Task, ms, now};
+use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now};
 use scx_now_bench::workloads::shares::{self, settled};
 use scx_now_bench::workloads::tools::shell;
 
@@ -241,16 +239,19 @@ fn sysrq_is_a_clean_exit() -> Result<()> {
 /// A tick for each of these hogs, on one CPU, comes to more than the watchdog's second.
 fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     shell("rm -rf /var/lib/scx_now")?;
-    let mut scheduler = Scheduler::start("SCX_TIMEOUT_MS=1000 scx_now --exit-dump-len 1000000")?;
+    let mut scheduler = Scheduler::start("SCX_TIMEOUT_MS=500 scx_now --exit-dump-len 1000000")?;
     // Children have the name from birth, so it is in the dump even if none of them gets to run.
     let name = nix::sys::prctl::get_name()?;
     nix::sys::prctl::set_name(c"\x1b\xff")?;
     shares::duel(Policy::Nice(0), Policy::Nice(0))?;
     let rogue = |_| Task::hog()?.on(&[0])?.with(Policy::Slice(ms(100)));
-    let tick = Duration::from(ClockId::CLOCK_MONOTONIC_COARSE.res()?);
-    let crowd = Crowd::of(ms(1600).div_duration_f64(tick) as usize, rogue)?;
+    // As a real-time task that forks for seconds, this one would be the cause.
+    THIS.pin(&[1])?;
+    THIS.set_policy(Policy::Nice(0))?;
+    // Not even rescues, of a quantum each, can get round so many within the watchdog's limit.
+    let crowd = Crowd::of(1500, rogue)?;
     nix::sys::prctl::set_name(&name)?;
-    ensure!(wait_for(ms(60_000), || !under_scx_now()), "it was never ejected");
+    ensure!(wait_for(ms(20_000), || !under_scx_now()), "it was never ejected");
     // Under EEVDF they would hold up the kernel's workers, which finish the detaching.
     drop(crowd);
     let (status, log) = (scheduler.wait(ms(60_000))?, scheduler.log());
@@ -272,12 +273,8 @@ fn an_ejection_prints_the_reason_and_our_state() -> Result<()> {
     );
     expect("ejections", greatest(&scrape()?, "ejections_total", "")?.1, 1.0..=1.0)?;
     // It started just short of 2^64.
-    let level: u64 = log
-        .split("level=")
-        .nth(1)
-        .and_then(|rest| rest.split(' ').next())
-        .context("no level")?
-        .parse()?;
+    let levels = log.split("level=").filter_map(|rest| rest.split(' ').next()?.parse::<u64>().ok());
+    let level = levels.min().context("no level")?;
     ensure!(level < 1 << 63, "virtual time never wrapped: {level}");
     Ok(())
 }

@@ -210,8 +210,12 @@ static __always_inline void advertise(struct task_struct *p, const struct task_c
 	if (has_timers && is_held(c) && turn_wait_ns(&c->shown.turn, now) < cost_of_move(t, c, c)) {
 		if (!c->sched.look_at && any_idle(p->cpus_ptr))
 			look_again_in(c, QUANTUM_NS, now);
-	} else if (nr_runnable(c) > 1 || c->shown.state == CPU_RESTING || is_away(c)) {
-		/* A CPU may have gone idle since select_cpu() looked, and missed this task. */
+	} else if (nr_runnable(c) > 1 || is_away(c) ||
+		   (c->shown.state == CPU_RESTING && rank_of(t) == RANK_IDLE)) {
+		/*
+		 * A CPU may have gone idle since select_cpu() looked, and missed this task. Other
+		 * than idle work, a task makes its CPU rest only when it has called a better one.
+		 */
 		call_for_help(p, t, c, is_urgent(&t->account) && is_away(c), now);
 	}
 }

@@ -111,14 +111,21 @@ __noinline int come_back(struct task_struct *p __arg_trusted, struct task_ctx *t
 	return 0;
 }
 
-/* What has been run so far was run at the old load, and has earned the newcomer its credit. */
-static __always_inline void catch_up(struct cpu_ctx *c, u64 now)
+/*
+ * What has been run so far was run at the old load, and has earned the @newcomer its credit. But
+ * one that has inherited its lag meanwhile has had that counted.
+ */
+static __always_inline void catch_up(struct task_ctx *newcomer, struct cpu_ctx *c, u64 now)
 {
+	bool inherits = newcomer->cpu == c->id && time_after(newcomer->since, c->charged_at);
+	u64 level = level_of(c);
 	struct task_ctx *t;
 
 	if (is_running(c) && (c->shown.turn.alone || time_after(now, c->charged_at + HANDOFF_NS)) &&
 	    (t = current_ctx(c->id)) && t->state == STATE_RUNNING)
 		charge(t, c, now);
+	if (inherits && newcomer->state < STATE_THROTTLED)
+		account_move(&newcomer->account, level, level_of(c));
 }
 
 /* @p comes to @c. Returns whether it has gone straight onto the CPU. */
@@ -147,7 +154,7 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 		alone = nr_runnable(c) == follows && t->state == STATE_ASLEEP;
 	}
 	if (!alone)
-		catch_up(c, now);
+		catch_up(t, c, now);
 	if (wakes)
 		wake_up(p, t, c, alone, now);
 	else

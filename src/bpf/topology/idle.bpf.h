@@ -134,6 +134,8 @@ static __always_inline s32 claim_whole_core(struct task_struct *p, const struct 
 {
 	struct search s = { .need.misfit = true, .reaches = REACH_NODE + 1 };
 
+	/* Or clang makes it a constant, which the verifier lets no global function take. */
+	barrier_var(s.reaches);
 	return try_choice(p, near, WHOLE(near->place.core), &s);
 }
 
