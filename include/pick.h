@@ -18,6 +18,7 @@ enum verdict {
 struct pick {
 	u64 level;
 	u64 prev_key;
+	u64 far_key; /* if the current task yields: the least that is several turns behind it */
 	u64 nearest; /* the least vtime of those that were not due */
 	bool prev_due;
 	bool yielding;
@@ -47,23 +48,28 @@ static inline bool pick_admits(struct pick *pick, const struct account *a)
  * a few cost a task with credit nothing, and a loop soon reaches whichever task it is waiting for.
  * Its account is left alone, so it keeps its share.
  */
-static inline void pick_begin(struct pick *pick, u64 level, const struct account *prev, u32 yields)
+static __always_inline void pick_begin(struct pick *pick, u64 level, const struct account *prev,
+				       u32 yields)
 {
 	*pick = (struct pick){ .level = level, .yielding = yields > 0 };
 	if (!prev)
 		return;
 	pick->prev_due = pick_admits(pick, prev);
 	pick->prev_key = key_of(prev);
-	if (yields)
-		pick->prev_key = deadline_of(prev) +
-				 to_vt(grant_ns(prev) << at_most(yields - 1, 16), prev->share);
+	if (!yields)
+		return;
+	pick->prev_key =
+		deadline_of(prev) + to_vt(grant_ns(prev) << at_most(yields - 1, 16), prev->share);
+	pick->far_key = deadline_of(prev) + to_vt(EQUAL_FACTOR * SLICE_NS, prev->share);
 }
 
+/* A yielder gives way to others that have yielded before it does to a task that is far behind. */
 static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 key)
 {
 	if (pick->prev_due && time_before(pick->prev_key, key) &&
 	    !(pick->yielding && time_after(key, yielded_key(pick->level) - URGENT_VT / 2)))
-		return VERDICT_KEEP;
+		return pick->yielding && time_after(key, pick->far_key) ? VERDICT_SKIP
+									: VERDICT_KEEP;
 	if (pick_admits(pick, a) || (pick->yielding && pick->prev_due))
 		return VERDICT_TAKE;
 	return VERDICT_SKIP;

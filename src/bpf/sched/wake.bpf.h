@@ -35,8 +35,8 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	return 0;
 }
 
-/* Note what is waking @p. */
-static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *t,
+/* Note what is waking @p. Returns whether that is a task which is about to leave @here idle. */
+static __always_inline bool note_wakeup(struct task_struct *p, struct task_ctx *t,
 					struct cpu_ctx *here)
 {
 	struct task_struct *current = bpf_get_current_task_btf();
@@ -46,14 +46,13 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	note_waker(t, by_task ? current->pid : 0);
 	t->wake.cause = waker ? CAUSE_TASK : CAUSE_INTERRUPT;
 	if (!waker)
-		return;
+		return false;
 	if (t->state == STATE_NEW)
 		t->wake.creator = current->pid;
 	if (t->state == STATE_NEW ||
 	    (waker->wake.creator == p->pid && (current->flags & PF_EXITING)))
 		inherit(t, waker, here);
-	/* A boost lasts until the next pick, and a holder that wakes a task has let go of its lock.
-	 */
+	/* A boost lasts until the next pick, and a holder that wakes a task has let go. */
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
 		kick(here->id, SCX_KICK_PREEMPT);
 	member_hand_over(waker, t);
@@ -63,6 +62,8 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 		WRITE_ONCE(here->shown.turn.serving, true);
 	waker->wake.partner = p->pid;
 	waker->wake.has_woken = true;
+	return here->shown.turn.usual_ns >= HANDOFF_NS &&
+	       hands_over(&waker->wake.handoffs, clock_now()) && nr_runnable(here) == 1;
 }
 
 /* For account_wake(). */

@@ -87,6 +87,43 @@ proptest! {
     }
 
     #[test]
+    fn a_yielder_passes_a_far_lighter_hog_for_another_yielder(level in moment(), yields in 1..4u32) {
+        let (yielder, light) = (task(level, NICE_0, MS), task(level, NICE_0 / 68, 3 * MS));
+        let mut pick = pick::default();
+        begin(&mut pick, level, &yielder, yields);
+        prop_assert_eq!(offer(&mut pick, &light, key(&light)), verdict::VERDICT_SKIP);
+        prop_assert_eq!(offer(&mut pick, &yielder, yielded_key(level)), verdict::VERDICT_TAKE);
+    }
+
+    #[test]
+    fn a_waker_is_trusted_to_sleep_after_three_times_in_a_row(
+        start in moment(), prompt in vec(prop::bool::weighted(0.8), 1..40),
+    ) {
+        let (mut history, mut now) = (handoffs::default(), start);
+        for (burst, &is_prompt) in prompt.iter().enumerate() {
+            let trusted = burst >= 3 && !prompt[burst - 3..burst].contains(&false);
+            prop_assert_eq!(vacates(&mut history, now), trusted);
+            prop_assert!(!vacates(&mut history, now), "its CPU has room for one wakee");
+            now = now.wrapping_add(if is_prompt { MS / 100 } else { MS });
+            learn_handoff(&mut history, now);
+        }
+    }
+
+    #[test]
+    fn the_home_is_where_most_faults_were(turns in vec((0..3u32, 0..500u32), 1..50)) {
+        let (mut own, mut faults) = (home::default(), [0; 3]);
+        for (node, count) in turns {
+            faults[node as usize] += count;
+            learn_home(&mut own, node, node as i32, faults.iter().sum());
+        }
+        let all: u32 = faults.iter().sum();
+        if let Some(most) = (0..3).find(|&node| 2 * faults[node as usize] >= all + 16) {
+            prop_assert_eq!(own.cpu, most as i32);
+            prop_assert!((0..3).all(|node| abroad(&own, node) == (node != most)));
+        }
+    }
+
+    #[test]
     fn rescues_keep_to_their_budget(start in moment(), gaps in vec(0..50 * MS, 1..200)) {
         let (mut now, mut paid_at, mut rescues) = (start, start.wrapping_sub(1 << 40), 0);
         for gap in &gaps {
@@ -106,7 +143,7 @@ proptest! {
     ) {
         let own = standing { progress: at(progress, gap), load: loads[0] };
         let peer = standing { progress, load: loads[1] + share };
-        let hog = waiter { share, rival_share: share, pressing: false };
+        let hog = waiter { share, rival_share: share, ..Default::default() };
         let after = (standing { load: loads[1], ..peer }, standing { load: loads[0] + share, ..own });
         let bounced = pulls(&own, &peer, &hog) && pulls(&after.0, &after.1, &hog);
         prop_assert!(!bounced || gap.unsigned_abs() >= max_gap_vt(own, peer).min(max_gap_vt(after.0, after.1)));
