@@ -177,9 +177,14 @@ fn choose(
 ) -> Vec<String> {
     let long = var("LONG").is_ok_and(|value| value == "1");
     let name = |test: &Test| format!("{shape:?}:{}", test.name);
+    // Most of a test's cost is in loading the scheduler, so a plain run does that once in each guest
+    // of a further kernel.
+    let is_cheap = |test: &Test| {
+        test.options == Some("") && ![Shape::Slow, Shape::Clocks, Shape::Sparse].contains(&shape)
+    };
     let wanted = |test: &&Test| {
         let due = match test.when {
-            When::Always => true,
+            When::Always => first_kernel || long || !filters.is_empty() || is_cheap(test),
             When::FirstKernel => first_kernel,
             When::Long => long && first_kernel,
         };

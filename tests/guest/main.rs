@@ -2,8 +2,8 @@
 //! Tests on real kernels. On the host this program boots a guest for each kernel and shape of
 //! machine; in the guest, a copy of it runs that shape's tests.
 //!
-//! Arguments are parts of test names. `KERNEL` lists kernels, `LONG=1` adds the slow tests, and
-//! `REPEAT=N` runs each test N times.
+//! Arguments are parts of test names. `KERNEL` lists kernels, `LONG=1` adds the slow tests and
+//! runs all the others on every kernel, and `REPEAT=N` runs each test N times.
 
 mod cgroups;
 mod compare;
