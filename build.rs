@@ -41,6 +41,8 @@ fn main() -> anyhow::Result<()> {
     scx_cargo::BpfBuilder::new()?
         .add_include_path("include")
         .add_cflag("-Werror")
+        // Kernels before 6.6 lack the instructions of v4.
+        .add_cflag("-mcpu=v3")
         .enable_skel("src/probe/probe.bpf.c", "probe")
         .build()
 }

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 # Usage: kernel.sh [newest | rt | SERIES | /path/to/vmlinuz | FILE.patch]
 # Print the path of a kernel image with sched_ext, fetching or building it first.
+# Only 6.1, which is for the test of --observe, has none.
 # A patch is applied to the source of the newest series, which is built with PREEMPT_LAZY.
 # Beside it lie its configuration, as config-RELEASE, and the image decompressed, as vmlinux-RELEASE.
 
@@ -15,7 +16,7 @@ SUITE=trixie-backports
 # releases [FLAVOUR]: every release in the suite that has an image, oldest first.
 releases() {
 	suite_apt $SUITE apt-cache pkgnames linux- |
-		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+\+deb[0-9]+-'"${1:+$1-}$DEBIAN_ARCH"')$/\2/p' | sort -uV
+		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+(\+deb|-)[0-9]+-'"${1:+$1-}$DEBIAN_ARCH"')$/\2/p' | sort -uV
 }
 
 # Print the first of these packages that the suite has, if any.
@@ -50,6 +51,7 @@ fetch() {
 	)
 	unpack $SUITE "$dir" "${packages[@]}"
 	mkdir -p "$dir/boot"
+	[ ! -d "$dir/lib" ] || mv "$dir/lib" "$dir/usr"
 	local modules=$dir/usr/lib/modules/$release
 	[ -e "$dir/boot/vmlinuz-$release" ] || cp "$modules"/vmlinuz* "$dir/boot/vmlinuz-$release"
 	if [ ! -d "$modules" ]; then
@@ -145,6 +147,7 @@ if [ ! -d "$dir" ]; then
 	rm -rf "$dir.partial"
 	case $wanted in
 	6.12) build_6_12 "$dir.partial" ;;
+	6.1) SUITE=bookworm fetch "$wanted" "$dir.partial" ;;
 	patched-*) build_patched "$dir.partial" "$patch" ;;
 	*) fetch "$wanted" "$dir.partial" ;;
 	esac

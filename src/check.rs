@@ -31,7 +31,10 @@ struct Report {
 }
 
 fn offers(has: Features) -> Vec<Offer> {
-    let no_controller = "no CPU controller, so there is nothing to enforce";
+    let no_controller = match kernel::has_sched_ext() {
+        true => "no CPU controller, so there is nothing to enforce",
+        false => "it is part of sched_ext",
+    };
     let unreported = match has.cgroups {
         true => "enforced all the same, by reading the kernel's own records",
         false => no_controller,

@@ -102,7 +102,11 @@ dpkg -P scx-now
 "#;
 
 fn boot(image: &Image, command: &str) -> Result<()> {
-    let kernel = Kernel::fetch(&std::env::var("KERNEL").unwrap_or("newest".into()))?;
+    boot_on(&std::env::var("KERNEL").unwrap_or("newest".into()), image, command)
+}
+
+fn boot_on(kernel: &str, image: &Image, command: &str) -> Result<()> {
+    let kernel = Kernel::fetch(kernel)?;
     let timeout = Duration::from_secs(600);
     let run = || Machine::TWO_CPUS.run(&kernel, image, command, timeout, |line| println!("{line}"));
     for _ in 1..StaleBreakpoint::MAX_BOOTS {
@@ -128,6 +132,16 @@ fn the_package_runs_under_systemd() -> Result<()> {
     image.write("etc/systemd/system/runner.service", RUNNER)?;
     shell(&format!("ln -s ../runner.service {root}/etc/systemd/system/multi-user.target.wants/"))?;
     boot(&image, UNDER_SYSTEMD)
+}
+
+#[test]
+#[ignore = "slow; run by make test-install"]
+fn observing_needs_no_sched_ext() -> Result<()> {
+    let image = Image::new()?;
+    image.add(Path::new(BUILT))?;
+    let command = "for _ in 1 2 3; do yes >/dev/null & done; \
+        test ! -e /sys/kernel/sched_ext && scx_now --observe --waits --since 3 | grep 'behind yes'";
+    boot_on("6.1", &image, command)
 }
 
 #[test]
