@@ -19,6 +19,7 @@
 #define SCHED_IDLE 5
 /* How far up it looks for the quota that has run out. */
 #define DEEPEST_QUOTA 16
+#define SEATS 16384
 
 char _license[] SEC("license") = "GPL";
 
@@ -39,6 +40,7 @@ struct waiter {
 	bool woken;   /* it has not run since it woke */
 	bool throttled;
 	struct ledger ledger;
+	u64 seated; /* the pid that has this seat, or 0 if it is free or is none */
 };
 
 struct cpu_state {
@@ -52,7 +54,15 @@ struct cpu_state {
 	struct task_name holder;
 };
 
-/* By pid. */
+/* By pid. A look into a hash is a third of the cost of a switch, so most tasks have a seat. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, SEATS);
+	__type(key, u32);
+	__type(value, struct waiter);
+} seats SEC(".maps");
+
+/* The others. */
 DEFINE_HASH(waiters, struct waiter, 1 << 18);
 DEFINE_HASH(chosen, u8, 1 << 16);
 /* By a cgroup's id times MAX_CPUS, plus a CPU. The loader takes them out after each round. */
@@ -101,21 +111,37 @@ static struct tally *tally_of(const struct task_struct *p)
 /* NULL for the idle task. */
 static __always_inline struct waiter *waiter_of(const struct task_struct *p, u64 now)
 {
-	u64 pid = p->pid;
-	struct waiter *w;
+	u64 pid = (u32)p->pid;
+	u32 number = pid % SEATS;
+	struct waiter *w, *seat = bpf_map_lookup_elem(&seats, &number);
 
-	if (!pid)
+	if (!pid || !seat)
 		return NULL;
+	if (seat->seated == pid)
+		return seat;
 	if ((w = bpf_map_lookup_elem(&waiters, &pid)))
 		return w;
-	bpf_map_update_elem(&waiters, &pid, &no_waiter, BPF_NOEXIST);
-	if (!(w = bpf_map_lookup_elem(&waiters, &pid))) {
+	if (!__sync_val_compare_and_swap(&seat->seated, 0, pid))
+		w = seat;
+	else if (!bpf_map_update_elem(&waiters, &pid, &no_waiter, BPF_NOEXIST))
+		w = bpf_map_lookup_elem(&waiters, &pid);
+	if (!w) {
 		count(waits_lost);
 		return NULL;
 	}
 	w->ledger.opened.at = now;
 	w->burst_ns = ORDINARY_BURST_NS;
 	return w;
+}
+
+static __always_inline void forget(struct waiter *w, u64 pid)
+{
+	if (!w->seated) {
+		bpf_map_delete_elem(&waiters, &pid);
+		return;
+	}
+	__builtin_memset(w, 0, __builtin_offsetof(struct waiter, seated));
+	__sync_lock_test_and_set(&w->seated, 0);
 }
 
 /* The nearest group above the task_group at @address that the fair class has throttled. */
@@ -199,8 +225,8 @@ static __always_inline void leave(struct task_struct *p, struct cpu_state *cpu, 
 {
 	struct waiter *w = waiter_of(p, now);
 	bool exits = !runnable && p->exit_state;
-	u64 pid = p->pid, bucket;
 	struct tally *tally;
+	u64 bucket;
 
 	charge(p, w, cpu, exits, now);
 	if (!w)
@@ -224,7 +250,7 @@ static __always_inline void leave(struct task_struct *p, struct cpu_state *cpu, 
 	}
 	w->lost_ns = w->woke_in = 0;
 	if (exits)
-		bpf_map_delete_elem(&waiters, &pid);
+		forget(w, p->pid);
 }
 
 /* Whether a task was over its share, only its scheduler knows. */
