@@ -83,7 +83,6 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 	struct budget passes = { c->boost.review_from };
 	u64 address = 0;
 
-	c->boost.reviewed_at = now;
 	while ((address = next_runnable(c->id, address)) && spend(&steps) && can_loop) {
 		const struct task_struct *p = task_struct_at(address);
 
@@ -97,6 +96,9 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 		if (!oldest.left && !spend(&looks))
 			break;
 	}
+	/* Each step on the way to its part costs some reads, so a longer way earns a longer rest.
+	 */
+	c->boost.reviewed_at = now + (c->boost.review_from - passes.left) * (50 * USEC);
 	c->boost.review_from = looks.left ? 0 : c->boost.review_from + REQUEUE_LIMIT / 2;
 	return 0;
 }
