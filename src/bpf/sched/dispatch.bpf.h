@@ -57,7 +57,7 @@ __noinline u64 inspect(struct task_struct *p __arg_trusted, struct task_ctx *t _
 __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick __arg_nonnull,
 			     u64 now)
 {
-	struct budget offers = { REQUEUE_LIMIT }, repairs = { REQUEUE_LIMIT };
+	struct budget offers = { WALK_LIMIT }, repairs = { REQUEUE_LIMIT };
 	struct task_struct *p;
 
 	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
