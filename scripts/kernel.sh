@@ -15,7 +15,7 @@ SUITE=trixie-backports
 
 # releases [FLAVOUR]: every release in the suite that has an image, oldest first.
 releases() {
-	suite_apt $SUITE apt-cache pkgnames linux- |
+	suite_apt "$SUITE" apt-cache pkgnames linux- |
 		sed -nE 's/^linux-(image|binary|binary-unsigned)-([0-9.]+(\+deb|-)[0-9]+-'"${1:+$1-}$DEBIAN_ARCH"')$/\2/p' | sort -uV
 }
 
@@ -23,7 +23,7 @@ releases() {
 first_known() {
 	local name
 	for name; do
-		if suite_apt $SUITE apt-cache show "$name" 2>/dev/null | grep '^Filename:' >/dev/null; then
+		if suite_apt "$SUITE" apt-cache show "$name" 2>/dev/null | grep '^Filename:' >/dev/null; then
 			echo "$name"
 			return
 		fi
@@ -32,7 +32,7 @@ first_known() {
 
 fetch() {
 	local series=$1 dir=$2 release packages
-	suite_update $SUITE
+	suite_update "$SUITE"
 	if [ "$series" = newest ]; then
 		release=$(releases | tail -n 1)
 	elif [ "$series" = rt ]; then
@@ -49,7 +49,7 @@ fetch() {
 		first_known "linux-modules-$release"
 		first_known "linux-base-$release"
 	)
-	unpack $SUITE "$dir" "${packages[@]}"
+	unpack "$SUITE" "$dir" "${packages[@]}"
 	mkdir -p "$dir/boot"
 	[ ! -d "$dir/lib" ] || mv "$dir/lib" "$dir/usr"
 	local modules=$dir/usr/lib/modules/$release
@@ -103,9 +103,9 @@ new_pahole() {
 
 build_patched() {
 	local dir=$1 patch=$2 source=$CACHE/src/patched config=$CACHE/src/patched.config series plain pahole
-	suite_update $SUITE
+	suite_update "$SUITE"
 	series=$(releases | tail -n 1 | cut -d. -f1,2)
-	plain=$(kernel_source $SUITE "$series")
+	plain=$(kernel_source "$SUITE" "$series")
 	pahole=$(new_pahole)
 	rm -rf "$source"
 	# patch replaces the files that it changes, so the links leave the plain source as it is.
