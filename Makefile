@@ -82,7 +82,7 @@ bench: workspace
 
 DOCS_MODES := lockstep,wide,programs,reports,counted,four,sixteen,tickless,fifo,caches,calls,clocks,siblings
 bench-docs:
-	$(MAKE) bench ARGS="--docs docs -m $(DOCS_MODES) --also 6.18 $(ARGS)"
+	$(MAKE) bench ARGS="--docs docs -m $(DOCS_MODES) $(ARGS)"
 
 # This builds nothing, so that `sudo make install` needs no Rust of root's own.
 install:
