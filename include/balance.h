@@ -187,29 +187,6 @@ static inline bool should_join_waker(const struct turn *waker, u32 nr_here, u32 
 	return waker->usual_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
 }
 
-/* How a task's bursts have ended of late. */
-struct handoffs {
-	u64 woke_at; /* when it first woke another in this burst, or 0 */
-	u32 in_a_row;
-};
-
-/* It goes to sleep. */
-static inline void handoffs_learn(struct handoffs *h, u64 now)
-{
-	if (h->woke_at)
-		h->in_a_row = time_before(now, h->woke_at + HANDOFF_NS) ? h->in_a_row + 1 : 0;
-	h->woke_at = 0;
-}
-
-/* It wakes another. Is it sure to sleep next, however long its bursts are? */
-static inline bool hands_over(struct handoffs *h, u64 now)
-{
-	if (h->woke_at)
-		return false;
-	h->woke_at = now | 1;
-	return h->in_a_row >= 3;
-}
-
 /* Has an LLC room for one more thread of a process that lives there? */
 static inline bool has_room(u32 nr_idle, u32 nr_cpus)
 {

@@ -133,7 +133,6 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	keep_ledger(p, t, now);
 	account_sleep(&t->account);
 	t->wake.yields = t->wake.has_woken = 0;
-	handoffs_learn(&t->wake.handoffs, now);
 	warmth_sleep(t, c);
 	home_update(p, t, c);
 	exit_sleep(p, t);

@@ -104,13 +104,13 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 {
 	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev = cpu_ctx(prev_cpu);
 	struct task_ctx *t = task_ctx(p);
-	bool partner, vacates;
+	bool partner;
 	s32 cpu;
 
 	/* Older kernels ask at exec too, and no enqueue() follows. */
 	if (!here || !prev || !t || !(wake_flags & (SCX_WAKE_TTWU | SCX_WAKE_FORK)))
 		return prev_cpu;
-	vacates = note_wakeup(p, t, here);
+	note_wakeup(p, t, here);
 	prev = homeward(p, t, prev);
 	partner = t->wake.cause == CAUSE_PARTNER;
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
@@ -118,7 +118,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 		return here->id;
 	if ((cpu = select_idle(p, t, here, prev)) >= 0)
 		return cpu;
-	if (joins_waker(p, here, prev, partner) || (vacates && may_run_on(p, here)))
+	if (joins_waker(p, here, prev, partner))
 		return here->id;
 	if ((cpu = claim_busy_cpu(p, t, prev)) >= 0)
 		return cpu;

@@ -11,7 +11,6 @@ enum cause {
 };
 
 struct task_wake {
-	struct handoffs handoffs;
 	u64 slept_ns;	/* before it woke alone */
 	s32 partner;	/* the pid that it woke last */
 	s32 creator;	/* the pid that forked it */

@@ -35,8 +35,8 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	return 0;
 }
 
-/* Note what is waking @p. Returns whether that is a task which is about to leave @here idle. */
-static __always_inline bool note_wakeup(struct task_struct *p, struct task_ctx *t,
+/* Note what is waking @p. */
+static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *t,
 					struct cpu_ctx *here)
 {
 	struct task_struct *current = bpf_get_current_task_btf();
@@ -46,7 +46,7 @@ static __always_inline bool note_wakeup(struct task_struct *p, struct task_ctx *
 	note_waker(t, by_task ? current->pid : 0);
 	t->wake.cause = waker ? CAUSE_TASK : CAUSE_INTERRUPT;
 	if (!waker)
-		return false;
+		return;
 	if (t->state == STATE_NEW)
 		t->wake.creator = current->pid;
 	if (t->state == STATE_NEW ||
@@ -62,8 +62,6 @@ static __always_inline bool note_wakeup(struct task_struct *p, struct task_ctx *
 		WRITE_ONCE(here->shown.turn.serving, true);
 	waker->wake.partner = p->pid;
 	waker->wake.has_woken = true;
-	return here->shown.turn.usual_ns >= HANDOFF_NS &&
-	       hands_over(&waker->wake.handoffs, clock_now()) && nr_runnable(here) == 1;
 }
 
 /* For account_wake(). */

@@ -40,8 +40,6 @@ by_reference! {
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
     learn_home = home_learn(home: &mut home, node: u32, cpu: i32, faults: u32);
     abroad = is_abroad(home: &home, node: u32) -> bool;
-    learn_handoff = handoffs_learn(h: &mut handoffs, now: u64);
-    vacates = hands_over(h: &mut handoffs, now: u64) -> bool;
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
     offer = pick_offer(pick: &mut pick, a: &account, key: u64) -> verdict;
     begin = pick_begin(pick: &mut pick, level: u64, prev: &account, yields: u32);

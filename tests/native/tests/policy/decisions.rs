@@ -96,20 +96,6 @@ proptest! {
     }
 
     #[test]
-    fn a_waker_is_trusted_to_sleep_after_three_times_in_a_row(
-        start in moment(), prompt in vec(prop::bool::weighted(0.8), 1..40),
-    ) {
-        let (mut history, mut now) = (handoffs::default(), start);
-        for (burst, &is_prompt) in prompt.iter().enumerate() {
-            let trusted = burst >= 3 && !prompt[burst - 3..burst].contains(&false);
-            prop_assert_eq!(vacates(&mut history, now), trusted);
-            prop_assert!(!vacates(&mut history, now), "its CPU has room for one wakee");
-            now = now.wrapping_add(if is_prompt { MS / 100 } else { MS });
-            learn_handoff(&mut history, now);
-        }
-    }
-
-    #[test]
     fn the_home_is_where_most_faults_were(turns in vec((0..3u32, 0..500u32), 1..50)) {
         let (mut own, mut faults) = (home::default(), [0; 3]);
         for (node, count) in turns {
