@@ -80,7 +80,7 @@ bench: workspace
 	@scripts/setup.sh bench
 	$(BIN)/scx_now_bench $(if $(KERNEL),--kernel $(KERNEL)) $(ARGS)
 
-DOCS_MODES := lockstep,wide,programs,reports,counted,four,sixteen,tickless,fifo,caches,calls,clocks,siblings
+DOCS_MODES := lockstep,wide,programs,reports,counted,four,sixteen,tickless,fifo,caches,calls,clocks,siblings,nodes,large
 bench-docs:
 	$(MAKE) bench ARGS="--docs docs -m $(DOCS_MODES) $(ARGS)"
 

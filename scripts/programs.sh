@@ -11,9 +11,9 @@ here=$(cd "$(dirname "$0")" && pwd)
 
 SCHBENCH_REPOSITORY=https://github.com/masoncl/schbench
 SCHBENCH_COMMIT=24e32b8
-PACKAGES=(redis-tools nginx wrk postgresql-15)
+PACKAGES=(redis-tools nginx wrk postgresql-15 sysbench memcached libmemcached-tools dbench)
 
-dir=$CACHE/programs
+dir=$CACHE/programs-$(cat "$0" "$here/../bench/src/stencil.c" | sha256sum | cut -c1-12)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -49,6 +49,10 @@ unpack_servers() {
 	# One program, which looks at the name that it was started by.
 	cp usr/bin/redis-check-rdb "$new/redis-server"
 	cp usr/bin/{redis-benchmark,wrk} usr/sbin/nginx usr/lib/postgresql/15/bin/pgbench "$new"
+	cp usr/bin/{sysbench,memcached,memcaslap,tbench,tbench_srv} "$new"
+	# tbench plays this over and over.
+	head -n 20000 usr/share/dbench/client.txt >"$new/client.txt"
+	logged stencil gcc -O2 -fno-tree-vectorize -Wall -Werror -fopenmp "$here/../bench/src/stencil.c" -o "$new/stencil"
 	cp -r --parents data usr/lib/postgresql/15/{bin/postgres,lib/plpgsql.so} \
 		usr/share/postgresql/15/timezonesets "$new/postgres"
 	suite_apt bookworm apt-cache show --no-all-versions "${PACKAGES[@]}" |

@@ -23,6 +23,9 @@ const MACHINES: [&str; 10] = [
     "cpus=16 caches=2 nohz_full=12-15",
 ];
 
+/// It takes long to boot, so only one seed in 25 has it.
+const LARGE: &str = "cpus=64 caches=8 nodes=2";
+
 struct Dice {
     random: Rng,
     scenario: Scenario,
@@ -194,7 +197,9 @@ pub fn scenario(seed: u64) -> Scenario {
     let random = Rng::with_seed(seed).fork();
     let mut dice = Dice { random, scenario: Scenario::default(), silent: false, crowded: 0 };
     dice.silent = dice.chance(35);
-    dice.scenario.machine = line::read(one_of(&mut dice.random, &MACHINES)).unwrap_or_default();
+    let machine = one_of(&mut dice.random, &MACHINES);
+    let machine = if dice.random.clone().fork().u8(..25) == 0 { LARGE } else { machine };
+    dice.scenario.machine = line::read(machine).unwrap_or_default();
     dice.crowded = dice.random.usize(..dice.scenario.machine.cpus);
     dice.scenario.groups = dice.groups();
     dice.programs();

@@ -15,7 +15,7 @@ use crate::results::{Outcome, Sample};
 use crate::workloads;
 
 /// What any workload is made of, besides its own module.
-const COMMON: [&str; 14] = [
+const COMMON: [&str; 15] = [
     guest::KERNEL_OPTIONS,
     include_str!("cgroup.rs"),
     include_str!("model.rs"),
@@ -25,6 +25,7 @@ const COMMON: [&str; 14] = [
     include_str!("workloads/mod.rs"),
     include_str!("workloads/latency.rs"),
     include_str!("workloads/messages.rs"),
+    include_str!("workloads/setting.rs"),
     include_str!("workloads/shares.rs"),
     include_str!("workloads/throughput.rs"),
     include_str!("../../scripts/lockstep/lockstep.patch"),

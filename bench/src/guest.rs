@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
 
 use crate::host::{kvm_works, prompt_timers, script, which};
-use crate::machine::{Launch, Machine, Model};
+use crate::machine::{Launch, MEMORY_MB, Machine, Model};
 
 /// Under emulation the kernel would distrust the TSC, and fall back to a slow clock. Its tests of
 /// its ciphers would run beside the first workloads.
@@ -230,7 +230,7 @@ impl Machine {
             .args(["--foreground", "-s", "KILL", &timeout.as_secs().to_string()])
             .args(if self.counted { &[] } else { prompt_timers() })
             .arg(emulator)
-            .args("-nodefaults -display none -no-reboot -m 3G -smp".split(' '))
+            .args(format!("-nodefaults -display none -no-reboot -m {MEMORY_MB} -smp").split(' '))
             .arg(self.cpus)
             .args(options)
             .arg("-kernel")

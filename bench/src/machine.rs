@@ -26,8 +26,15 @@ pub enum Model {
     Clocks,
     /// A CPU runs at [`SIBLING_PERCENT`] of its speed while the other thread of its core is busy.
     Siblings,
+    /// Two NUMA nodes of `cpus` each, with caches. With `smt`, siblings slow each other too.
+    Nodes {
+        cpus: usize,
+        llc: usize,
+        smt: bool,
+    },
 }
 
+pub const MEMORY_MB: usize = 3072;
 pub const SIBLING_PERCENT: u32 = 62;
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +47,8 @@ pub struct Machine {
     pub shift: u8,
     /// How long each CPU runs before the next has its turn, and so the resolution of counted time.
     pub stretch_ns: u32,
+    /// What taking an interrupt costs beyond its instructions.
+    pub interrupt_ns: u32,
     pub model: Model,
     /// The cache model counts, even if it stalls nothing.
     pub profiled: bool,
@@ -66,6 +75,7 @@ impl Machine {
             counted: true,
             shift: 0,
             stretch_ns: 2048,
+            interrupt_ns: 0,
             model: Model::None,
             profiled: false,
             qemu,
@@ -78,7 +88,7 @@ impl Machine {
     }
 
     pub fn has_caches(&self) -> bool {
-        self.profiled || matches!(self.model, Model::Caches(_))
+        self.profiled || matches!(self.model, Model::Caches(_) | Model::Nodes { .. })
     }
 
     /// The cache model appends its counts to `profile`.
@@ -102,10 +112,23 @@ impl Machine {
             let mut plugin = format!("{},profile={}", beside("caches.so"), profile.display());
             plugin += &match self.model {
                 Model::Caches(llc) => format!(",llc={llc}"),
+                Model::Nodes { cpus, llc, .. } => {
+                    format!(",llc={llc},node={cpus},node_mb={}", MEMORY_MB / 2)
+                }
                 _ => ",charge=0".into(),
             };
             options.extend(["-plugin".into(), plugin]);
             cmdline += &format!(" nokaslr {}=1", model::PRESENT);
+        }
+        if let Model::Nodes { cpus, .. } = self.model {
+            for node in 0..2 {
+                options.extend(words(&format!(
+                    "-object memory-backend-ram,id=m{node},size={}M -numa node,memdev=m{node},cpus={}-{}",
+                    MEMORY_MB / 2,
+                    node * cpus,
+                    (node + 1) * cpus - 1
+                )));
+            }
         }
         if self.model == Model::Clocks {
             options.extend(["-acpitable".into(), format!("file={}", beside("pstates.aml"))]);
@@ -118,7 +141,8 @@ impl Machine {
     /// The patches take their settings from the environment.
     pub(crate) fn set_environment(&self, qemu: &mut Command) {
         qemu.env("QEMU_LOCKSTEP", (self.stretch_ns >> self.shift).to_string());
-        if self.model == Model::Siblings {
+        qemu.env("QEMU_LOCKSTEP_INTERRUPT_NS", self.interrupt_ns.to_string());
+        if matches!(self.model, Model::Siblings | Model::Nodes { smt: true, .. }) {
             qemu.env("QEMU_LOCKSTEP_SMT", SIBLING_PERCENT.to_string());
         }
     }

@@ -41,7 +41,7 @@ struct Opts {
     #[arg(value_parser = PossibleValuesParser::new(CONTENDERS.iter().map(|one| one.name)))]
     schedulers: Vec<String>,
 
-    /// Only these modes; without it, all but `real` and `wide`
+    /// Only these modes; without it, all but `real`, `wide` and `large`
     #[arg(short, long, value_delimiter = ',')]
     mode: Vec<Mode>,
 
@@ -109,7 +109,7 @@ fn plan(opts: &Opts) -> Plan {
         _ if opts.bare_metal => vec![Mode::Real],
         [] => {
             let modes = Mode::value_variants().iter().copied();
-            modes.filter(|mode| ![Mode::Real, Mode::Wide].contains(mode)).collect()
+            modes.filter(|mode| ![Mode::Real, Mode::Wide, Mode::Large].contains(mode)).collect()
         }
         modes => modes.into(),
     };

@@ -11,7 +11,7 @@ use crate::contenders::{Contender, Role};
 use crate::results::{Mode, Outcome, Sample};
 use crate::scheduler::{self, Scheduler};
 use crate::task::{self, ms};
-use crate::workloads::{self, Skipped};
+use crate::workloads::{self, Figures, Skipped};
 use crate::{model, profile};
 
 /// One scheduler, in one round, with the workloads that it has left.
@@ -45,6 +45,15 @@ pub const SYMBOLS: &str = "SCX_NOW_BENCH_SYMBOLS";
 /// A scheduler, and the command that started it.
 type Running = Option<(String, Scheduler)>;
 
+/// A workload that does not count the interrupts of its own span gets those of its whole run.
+fn run_and_count(workload: &str) -> Result<Figures> {
+    let (start, before) = (task::now(), workloads::all_interrupts()?);
+    let mut figures = workloads::run(workload)?;
+    let rate = (workloads::all_interrupts()? - before) / (task::now() - start).as_secs_f64();
+    figures.entry("interrupts".into()).or_insert(rate);
+    Ok(figures)
+}
+
 fn attempt(contender: &Contender, running: &mut Running, workload: &str) -> Outcome {
     let options = match workload {
         "hogs-long" if contender.is_ours() => " --slice-us 20000",
@@ -70,7 +79,7 @@ fn attempt(contender: &Contender, running: &mut Running, workload: &str) -> Outc
     let (attachments, before) = (scheduler::attachments(), counters());
     let symbols =
         std::env::var(SYMBOLS).map_or(Ok(()), |kind| profile::print_symbols(kind == "all"));
-    let result = symbols.and_then(|()| workloads::run(workload));
+    let result = symbols.and_then(|()| run_and_count(workload));
     let window = model::take_windows();
 
     if running.is_some()

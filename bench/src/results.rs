@@ -14,7 +14,7 @@ use crate::workloads::Figures;
 use crate::{host, task};
 
 /// Each version has only added to the one before, whose files read as if the additions were empty.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;
 
 #[derive(
     Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, clap::ValueEnum,
@@ -49,13 +49,24 @@ pub enum Mode {
     Clocks,
     /// Four cores of two threads, which slow each other
     Siblings,
+    /// Two nodes of four such cores, under the cache model
+    Nodes,
+    /// 64 CPUs with eight caches on two nodes, under the cache model
+    Large,
 }
+
+/// Entering and leaving an interrupt, and the instructions that it displaces from the pipeline.
+const INTERRUPT_NS: u32 = 1000;
+/// QEMU's default CPU shows no second thread.
+const THREADED: &str = "-cpu Nehalem";
 
 impl Mode {
     pub fn machine(self) -> Machine {
         let plain = |cpus| Machine { qemu: PLAIN_COPIES, ..Machine::lockstep(cpus) };
         let slower = |cpus| Machine { shift: 1, ..plain(cpus) };
-        match self {
+        let threaded = |cpus| Machine { qemu: THREADED, ..Machine::lockstep(cpus) };
+        let nodes = |cpus, smt| Model::Nodes { cpus, llc: 8, smt };
+        let machine = match self {
             Self::Four => slower("4,cores=4"),
             Self::Sixteen => slower("16,sockets=4,cores=4"),
             Self::Tickless => Machine { cmdline: "nohz_full=1-7", ..slower("8,cores=8") },
@@ -63,17 +74,17 @@ impl Mode {
             Self::Caches => plain("8,sockets=2,cores=4").with(Model::Caches(4)),
             Self::Calls => Machine { stretch_ns: 256, ..plain("4,cores=4") },
             Self::Clocks => plain("8,cores=8").with(Model::Clocks),
-            Self::Siblings => {
-                let qemu = "-cpu Nehalem";
-                Machine { qemu, ..Machine::lockstep("8,cores=4,threads=2") }.with(Model::Siblings)
-            }
+            Self::Siblings => threaded("8,cores=4,threads=2").with(Model::Siblings),
+            Self::Nodes => threaded("16,sockets=2,cores=4,threads=2").with(nodes(8, true)),
+            Self::Large => plain("64,sockets=8,cores=8").with(nodes(32, false)),
             Self::Counted => Machine::COUNTED,
             Self::Real => Machine::TWO_CPUS,
             Self::Lockstep => Machine::lockstep("8,cores=8"),
             Self::Programs => Machine::lockstep("4,cores=4"),
             Self::Reports => Machine { shift: 2, ..Machine::lockstep("4,cores=4") },
             Self::Wide => Machine::lockstep("32,sockets=4,cores=8"),
-        }
+        };
+        Machine { interrupt_ns: INTERRUPT_NS, ..machine }
     }
 }
 

@@ -22,7 +22,7 @@ use crate::machine::Machine;
 use crate::measure::{self, Turn};
 use crate::profile::{self, Blocks, Profile, Symbols};
 use crate::results::{Mode, Outcome, Sample};
-use crate::workloads::{programs, tools};
+use crate::workloads::{programs, setting, switchers, tools};
 use crate::{cgroup, host, scheduler};
 
 /// How much more work the outside tools are given on real hardware than under emulation.
@@ -42,7 +42,8 @@ pub struct Runner {
 }
 
 fn has_programs(turn: &Turn) -> bool {
-    programs::WORKLOADS.iter().any(|(name, _)| turn.workloads.iter().any(|own| own == name))
+    let mut all = programs::WORKLOADS.iter().chain(switchers::WORKLOADS);
+    all.any(|(name, _)| turn.workloads.iter().any(|own| own == name))
 }
 
 fn find_or_build(contender: &Contender, program: &str, base: Option<&Path>) -> Result<PathBuf> {
@@ -222,7 +223,7 @@ impl Runner {
         if let Some(directory) = self.programs.as_ref().filter(|_| turns.iter().any(has_programs)) {
             image.add_tree(directory, "/programs".as_ref())?;
         }
-        let mut command = format!("export {}=/programs", programs::DIRECTORY);
+        let mut command = format!("export {}=/programs", setting::DIRECTORY);
         for (index, turn) in turns.iter().enumerate() {
             if turn.profiled {
                 let kind = if index == 0 { "all" } else { "bpf" };
@@ -260,7 +261,7 @@ impl Runner {
         let path = directories.chain(std::env::split_paths(&inherited));
         let mut child = Command::new(std::env::current_exe()?)
             .args(["--measure", &serde_json::to_string(turn)?])
-            .envs(self.programs.iter().map(|path| (programs::DIRECTORY, path)))
+            .envs(self.programs.iter().map(|path| (setting::DIRECTORY, path)))
             .env("PATH", std::env::join_paths(path)?)
             .env("SCX_NOW_BENCH_SCALE", HARDWARE_SCALE)
             .stdout(Stdio::piped())

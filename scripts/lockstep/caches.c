@@ -2,10 +2,11 @@
 /*
  * A QEMU plugin that gives lockstep CPUs caches, and profiles the guest exactly. Needs hardware.patch.
  *
- *   -plugin caches.so,llc=CPUS[,charge=0][,profile=FILE]
+ *   -plugin caches.so,llc=CPUS[,node=CPUS,node_mb=MB][,charge=0][,profile=FILE]
  *
  * Each CPU has 1 MiB of its own, and each LLC CPUs share 32 MiB. A line has one writer or many readers. A miss
  * stalls the CPU, unless charge=0. Times are in instructions, so use it at shift=0.
+ * Each NUMA node has the next so many CPUs and MB of memory. Whatever comes from another node costs 1.7 times as much.
  * The guest steers it with a no-op, `nopl 0x4c4b000N(%rax)`: 1 starts, 2 clears the counts, 3 reports them and stops.
  * A report appends "PC INSTRUCTIONS TRANSFERS STALL" for each block to FILE.
  */
@@ -17,7 +18,7 @@
 QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
 
 enum { CPUS = 64, WAYS = 4, OWN_SETS = (1 << 20) / 64 / WAYS, LLC_LINES = (32 << 20) / 64, LINES = 1 << 27, BLOCKS = 1 << 20 };
-enum { LLC_HIT_NS = 12, NEAR_NS = 25, FAR_NS = 80, MEMORY_NS = 80, STREAM_GAIN = 8 };
+enum { LLC_HIT_NS = 12, NEAR_NS = 25, FAR_NS = 80, MEMORY_NS = 80, REMOTE_NS = 136, STREAM_GAIN = 8 };
 
 struct block { uint64_t pc, length, insns, transfers, stall; };
 struct cpu { uint32_t tags[OWN_SETS][WAYS], last_miss[4], turn; }; /* a tag is line * 2 + writable, newest first */
@@ -26,7 +27,7 @@ static struct cpu cpus[CPUS];
 static struct block blocks[BLOCKS];
 static uint64_t *holders;
 static uint32_t *llcs;
-static unsigned nr_blocks, llc_cpus = CPUS, charge = 1, running;
+static unsigned nr_blocks, llc_cpus = CPUS, node_cpus = CPUS, node_mb = 1 << 20, charge = 1, running;
 static const char *profile;
 static qemu_plugin_id_t self;
 
@@ -61,10 +62,12 @@ static bool continues_stream(struct cpu *c, uint32_t line)
 
 static void miss(unsigned cpu, uint32_t line, bool store, bool held, struct block *b)
 {
-	unsigned ns = held ? 0 : *llc_of(cpu, line) == line ? LLC_HIT_NS : MEMORY_NS, transfer = 0;
+	unsigned memory_ns = (line >> 14) / node_mb == cpu / node_cpus ? MEMORY_NS : REMOTE_NS;
+	unsigned ns = held ? 0 : *llc_of(cpu, line) == line ? LLC_HIT_NS : memory_ns, transfer = 0;
 
 	for (uint64_t others = holders[line] & ~(1ULL << cpu); others; others &= others - 1) {
-		unsigned other = __builtin_ctzll(others), cost = other / llc_cpus == cpu / llc_cpus ? NEAR_NS : FAR_NS;
+		unsigned other = __builtin_ctzll(others);
+		unsigned cost = other / llc_cpus == cpu / llc_cpus ? NEAR_NS : other / node_cpus == cpu / node_cpus ? FAR_NS : REMOTE_NS;
 
 		if ((demote(other, line, store) || store) && cost > transfer)
 			transfer = cost;
@@ -167,9 +170,10 @@ QEMU_PLUGIN_EXPORT int qemu_plugin_install(qemu_plugin_id_t id, const qemu_info_
 	for (int i = 0; i < argc; i++)
 		if (!strncmp(argv[i], "profile=", 8))
 			profile = strdup(argv[i] + 8);
-		else if (sscanf(argv[i], "llc=%u", &llc_cpus) != 1 && sscanf(argv[i], "charge=%u", &charge) != 1)
+		else if (sscanf(argv[i], "llc=%u", &llc_cpus) != 1 && sscanf(argv[i], "charge=%u", &charge) != 1 &&
+			 sscanf(argv[i], "node=%u", &node_cpus) != 1 && sscanf(argv[i], "node_mb=%u", &node_mb) != 1)
 			return -1;
-	if (info->system.max_vcpus > CPUS || !llc_cpus)
+	if (info->system.max_vcpus > CPUS || !llc_cpus || !node_cpus || !node_mb)
 		return -1;
 	holders = calloc(LINES, sizeof *holders);
 	llcs = calloc((size_t)CPUS * LLC_LINES, sizeof *llcs);

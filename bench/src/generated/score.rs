@@ -19,10 +19,11 @@ const SEEDS_A_BOOT: usize = 13;
 /// A scheduler, and the round of it. Two rounds of one scheduler show the noise.
 pub type Side<'a> = (&'a str, usize);
 
-/// Boots of the two machines alternate, since turns in a row on one machine would share a boot.
+/// Boots of the machines alternate, since turns in a row on one machine would share a boot.
 pub fn turns(seeds: &[u64], sides: &[Side]) -> Vec<Turn> {
     let on = |mode| Vec::from_iter(seeds.iter().filter(|&&seed| Trial::draw(seed).mode == mode));
-    let modes = [Mode::Lockstep, Mode::Programs].map(|mode| (mode, on(mode)));
+    let modes =
+        [Mode::Large, Mode::Nodes, Mode::Lockstep, Mode::Programs].map(|mode| (mode, on(mode)));
     let mut turns = Vec::new();
     for boot in 0..seeds.len().div_ceil(SEEDS_A_BOOT) {
         for (mode, seeds) in &modes {

@@ -28,7 +28,7 @@ pub const SOURCE: &str = concat!(
 );
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Neighbour {
+pub enum Neighbour {
     None,
     Hogs,
     Build,
@@ -49,6 +49,12 @@ impl Trial {
         use Shape::{Barrier, Calls, Frame, Locks, Loops, Pipeline, Pool, Tree};
         let random = &mut Rng::with_seed(seed).fork();
         let (mode, cpus) = one_of(random, &[(Mode::Programs, 4), (Mode::Lockstep, 8)]);
+        // These cost the emulator several times as much.
+        let (mode, cpus) = match random.clone().fork().u8(..20) {
+            0 => (Mode::Large, 64),
+            1..3 => (Mode::Nodes, 16),
+            _ => (mode, cpus),
+        };
         let shapes = [Pool, Loops, Calls, Pipeline, Barrier, Locks, Locks, Frame, Tree];
         let (shape, work) = (one_of(random, &shapes), log_uniform(random, 30..=2000));
         let others = [Hogs, Build, NiceHogs, HogsInAnotherCgroup];
@@ -57,6 +63,12 @@ impl Trial {
         let most = if matches!(neighbour, None | NiceHogs) { 0.8 } else { 0.35 };
         let load = cpus as f64 * most * (0.4 + 0.6 * random.f64());
         Self { mode, cpus, program: Program::draw(random, shape, cpus, work, load), neighbour }
+    }
+
+    /// The program of a `line`, on the machine that this runs on.
+    pub fn fixed(line: &str, neighbour: Neighbour) -> Result<Self> {
+        let (cpus, program) = (crate::task::cpus().len(), line::read(line)?);
+        Ok(Self { mode: Mode::Programs, cpus, program, neighbour })
     }
 
     fn neighbour(&self) -> Option<Program> {
@@ -76,7 +88,8 @@ impl Trial {
     /// About as many jobs for any program, since those are what the emulator pays for.
     fn span(&self) -> Duration {
         let jobs = if self.program.shape == Shape::Tree { 4000 } else { 12_000 };
-        us(jobs * self.program.work / self.cpus as u64).clamp(ms(200), ms(2000))
+        let least = ms(200).min(ms(1600) / self.cpus as u32);
+        us(jobs * self.program.work / self.cpus as u64).clamp(least, ms(2000))
     }
 
     pub fn run(&self) -> Result<Figures> {

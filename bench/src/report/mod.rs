@@ -215,6 +215,8 @@ pub fn tables(results: &Results) -> String {
         comparison(results, Mode::Calls, "One pair on four idle CPUs"),
         comparison(results, Mode::Clocks, "Clocks: eight CPUs under schedutil"),
         comparison(results, Mode::Siblings, "Siblings: four cores of two threads"),
+        comparison(results, Mode::Nodes, "Two nodes of four cores of two threads"),
+        comparison(results, Mode::Large, "64 CPUs with eight caches, on two nodes"),
         results.others.iter().map(elsewhere).collect(),
         comparison(results, Mode::Counted, "One CPU at 8 ns an instruction"),
         comparison(results, Mode::Real, "Real time"),

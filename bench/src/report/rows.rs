@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::contenders::{CONTENDERS, EEVDF, NOW, Role};
 use crate::results::Mode::{self, *};
 use crate::results::{Results, Summary};
-use crate::workloads::{programs, server};
+use crate::workloads::{programs, server, switchers};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -61,6 +61,7 @@ const HEADLINE: &[Line] = &[
 const PLACEMENT: &[Line] = &[
     ("pairs", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
     ("pairs", "moves", "moves in 100 wake-ups", AtMost(5.0)),
+    ("pairs", "interrupts", "interrupts/s", Aside),
     ("warm", "moves", "a hog's moves/s", AtMost(2.0)),
 ];
 
@@ -81,6 +82,7 @@ const FIRST_SET: &[Line] = &[
     ("compile", "moves", "moves", Aside),
     ("compile", "p99", "frame p99, µs", Lower),
     ("hogs", "switches", "switches/s", TimesEevdf(1.05)),
+    ("hogs", "interrupts", "interrupts/s", Aside),
     ("hogs", "evenness", "least ÷ greatest", AtLeast(0.95)),
     ("nice", "ratio", "ratio", Near(3.06, 0.05)),
     ("idle", "percent", "share, %", AtMost(1.0)),
@@ -157,11 +159,35 @@ const TICKLESS: &[Line] = &[
 #[rustfmt::skip]
 const CACHES: &[Line] = &[
     ("ping", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
+    ("ping", "path", "path, instructions in BPF a switch", AtMost(800.0)),
     ("ping", "lines", "lines moved a switch", Aside),
     ("pong", "rate", "1000 trips/s", AtLeastTimesEevdf(0.97)),
     ("pong", "path", "path, instructions in BPF a switch", AtMost(800.0)),
     ("thinkers", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
     ("sharers", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+];
+
+#[rustfmt::skip]
+const POD: &[Line] = &[
+    ("pod", "us", "a message, µs", Lower),
+    ("pod", "path", "path, instructions in BPF a switch", Aside),
+    ("pod", "lines", "lines moved a switch", Aside),
+];
+
+#[rustfmt::skip]
+const NODES: &[Line] = &[
+    ("readers", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+    ("starters", "rate", "1000 rounds/s", AtLeastTimesEevdf(0.97)),
+];
+
+#[rustfmt::skip]
+const SPINNERS: &[Line] = &[
+    ("tickets", "rate", "1000 turns/s", AtLeastTimesEevdf(0.9)),
+    ("spin-pool", "p99", "p99, µs", AtMost(2000.0)),
+    ("spin-build", "rate", "steps/s", AtLeastTimesEevdf(0.9)),
+    ("spin-build", "neighbour", "the build's CPUs", Aside),
+    ("pipeline-hogs", "rate", "items/s", AtLeastTimesEevdf(0.97)),
+    ("pipeline-hogs", "neighbour", "the hogs' CPUs", Aside),
 ];
 
 #[rustfmt::skip]
@@ -198,28 +224,50 @@ fn program_lines() -> Vec<Line> {
         }
         lines.push((name, "p99", "p99, ms", TimesEevdf(1.0)));
         lines.push((name, "rate", "requests/s", AtLeastTimesEevdf(0.97)));
-        lines.push((name, "moves", "moves/s", Aside));
-        if name.ends_with("-hogs") {
-            lines.push((name, "hogs", "the hogs' CPUs", Aside));
-            lines.push((name, "hogs_share", "the hogs' part of their share", AtLeast(0.95)));
-        }
+        lines.extend(cost_lines(name));
     }
     lines
 }
 
+/// What a real program's figures were bought with.
+fn cost_lines(name: &'static str) -> Vec<Line> {
+    let mut lines =
+        vec![(name, "moves", "moves/s", Aside), (name, "interrupts", "interrupts/s", Aside)];
+    if name.ends_with("-hogs") {
+        lines.push((name, "hogs", "the hogs' CPUs", Aside));
+        lines.push((name, "hogs_share", "the hogs' part of their share", AtLeast(0.95)));
+    }
+    lines
+}
+
+fn switcher_lines() -> Vec<Line> {
+    let lines = |&(name, _): &(&'static str, _)| {
+        let (label, least) = match name.trim_end_matches("-hogs") {
+            "sysbench" => ("events/s", 0.9),
+            "openmp" => ("sweeps/s", 0.9),
+            "tbench" => ("MB/s", 0.97),
+            _ => ("requests/s", 0.97),
+        };
+        [vec![(name, "rate", label, AtLeastTimesEevdf(least))], cost_lines(name)].concat()
+    };
+    switchers::WORKLOADS.iter().flat_map(lines).collect()
+}
+
 /// Beside each count of moves stands that of the moves between caches, where there are several.
 pub static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
-    let (cliffs, programs) = (cliff_lines(), program_lines());
-    let tables: [(Mode, &[&[Line]]); 14] = [
+    let (cliffs, programs, switchers) = (cliff_lines(), program_lines(), switcher_lines());
+    let tables: [(Mode, &[&[Line]]); 16] = [
         (Lockstep, &[HEADLINE, PLACEMENT, FIRST_SET, &cliffs, THIRD_SET]),
         (Wide, &[PLACEMENT]),
-        (Programs, &[&programs]),
-        (Reports, &[REPORTS]),
+        (Programs, &[&programs, SPINNERS]),
+        (Reports, &[REPORTS, &switchers]),
         (Four, &[FOUR]),
         (Sixteen, &[SIXTEEN]),
         (Tickless, &[TICKLESS]),
         (Fifo, &[&[("beside-fifo", "evenness", "least ÷ mean", AtLeast(0.85))]]),
-        (Caches, &[CACHES]),
+        (Caches, &[CACHES, POD]),
+        (Nodes, &[NODES]),
+        (Large, &[POD]),
         (Calls, &[CALLS]),
         (Clocks, &[CLOCKS]),
         (Siblings, &[&[("frame-idlers", "p50", "p50, µs", AtMost(9200.0))]]),
@@ -278,7 +326,9 @@ impl Row {
     pub fn name(&self) -> String {
         let twice = |row: &Row| row.workload == self.workload && row.mode != self.mode;
         let machine = match self.mode {
-            Counted | Wide | Real if ROWS.iter().any(twice) => format!(" ({:?})", self.mode),
+            Counted | Wide | Large | Real if ROWS.iter().any(twice) => {
+                format!(" ({:?})", self.mode)
+            }
             _ => String::new(),
         };
         format!("{} {}{}", self.workload, self.label, machine.to_lowercase())

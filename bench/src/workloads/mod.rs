@@ -8,11 +8,15 @@ pub mod latency;
 pub mod locks;
 pub mod messages;
 pub mod neighbours;
+pub mod nodes;
 pub mod parallel;
 pub mod programs;
 pub mod reports;
 pub mod server;
+pub mod setting;
 pub mod shares;
+pub mod spinners;
+pub mod switchers;
 pub mod throughput;
 pub mod tools;
 
@@ -55,7 +59,7 @@ macro_rules! modules {
 /// The workloads of each module, with its source, on which saved results depend.
 const MODULES: &[(&[Workload], &str)] = modules!(
     latency, throughput, shares, tools, desktop, server, parallel, locks, programs, reports,
-    neighbours, caches, clocks
+    neighbours, caches, clocks, nodes, spinners, switchers
 );
 
 fn find(name: &str) -> Result<(&'static Workload, &'static str)> {
@@ -123,4 +127,11 @@ pub fn interrupts(kinds: &[&str], cpu: usize) -> Result<f64> {
         kinds.contains(&kind).then(|| counts.split_whitespace().nth(cpu)?.parse().ok())?
     };
     Ok(table.lines().filter_map(count).sum())
+}
+
+/// Interrupts of all kinds that all CPUs have taken.
+pub fn all_interrupts() -> Result<f64> {
+    let table = std::fs::read_to_string("/proc/stat")?;
+    let total = table.lines().find_map(|line| line.strip_prefix("intr ")?.split(' ').next());
+    Ok(total.context("/proc/stat counts no interrupts")?.parse()?)
 }
