@@ -44,13 +44,14 @@ struct runq {
 	u64 lent_ns;	   /* out of the pool */
 	u64 sleepers_load; /* S above: the urgent load, averaged over the time that was lent */
 	u64 served_ns;	   /* to urgent tasks, since another last ran */
+	u64 deferred_ns;   /* that partners have run, and the level and the pool have yet to see */
 };
 
 enum run_class {
 	CLASS_FAIR,
-	CLASS_ALONE,   /* it has had no rival since it woke; see account_charge_alone() */
-	CLASS_REFUSED, /* it had credit, but the pool was empty */
-	CLASS_BOOSTED, /* it has a slice that it has not earned; see boost.h */
+	CLASS_DEFERRED, /* it got the CPU with no pick; see account_charge_deferred() */
+	CLASS_REFUSED,	/* it had credit, but the pool was empty */
+	CLASS_BOOSTED,	/* it has a slice that it has not earned; see boost.h */
 	CLASS_URGENT,
 	CLASS_EVENT, /* urgent, and may borrow the reserve too */
 };
@@ -209,7 +210,7 @@ static inline void pool_rest(struct runq *q, u64 idle_ns)
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
 	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
-	u64 paid_vt = to_vt(ran_ns - free_ns, a->share);
+	u64 paid_vt = to_vt(ran_ns - free_ns, a->share), turn_ns = ran_ns + q->deferred_ns;
 	bool borrows = is_urgent(a) && q->load > q->urgent_load;
 
 	/*
@@ -218,9 +219,10 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	 */
 	if (!borrows && (is_urgent(a) || !time_before(a->vtime + paid_vt, q->level) ||
 			 credit_ns(a, q->level) <= ran_ns + at_least(a->slice_ns, SLICE_NS)))
-		q->level += q->load == a->share ? paid_vt : to_vt(ran_ns - free_ns, q->load);
-	pool_charge(q, a, ran_ns, borrows);
-	q->served_ns = borrows ? q->served_ns + ran_ns : 0;
+		q->level += to_vt(turn_ns - free_ns, q->load);
+	pool_charge(q, a, turn_ns, borrows);
+	q->served_ns = borrows ? q->served_ns + turn_ns : 0;
+	q->deferred_ns = 0;
 	a->vtime += paid_vt;
 	a->owed_ns -= free_ns;
 	a->burst_ns += ran_ns;
@@ -241,14 +243,22 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 }
 
 /*
- * Credit and order matter only among rivals. So the account of a task that wakes with none is left
- * as it was, until one comes or a tick does. If it sleeps before that, this is its whole charge.
+ * Credit and order matter only to a pick. So a wakee that needs none, because its CPU is idle or it
+ * follows its partner, has its account left as it was until a pick, a tick or another task comes.
+ * If it sleeps before that, this is its whole charge. Partners who keep @rivals waiting each pay
+ * for their own time, and the last of them shows the level and the pool all of it.
  */
-static inline void account_charge_alone(struct account *a, struct runq *q, u64 ran_ns)
+static inline void account_charge_deferred(struct account *a, struct runq *q, u64 ran_ns,
+					   bool rivals)
 {
-	q->level += to_vt(ran_ns, a->share);
-	pool_rest(q, ran_ns);
 	a->burst_ns += ran_ns;
+	if (rivals) {
+		a->vtime += to_vt(ran_ns, a->share);
+		q->deferred_ns += ran_ns;
+	} else {
+		q->level += to_vt(ran_ns, a->share);
+		pool_rest(q, ran_ns);
+	}
 }
 
 /* For time that the level did not see: it ran in another class, or another task ran for it. */

@@ -44,6 +44,13 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	       time_delta(own.progress, peer.progress + bound_vt);
 }
 
+/* One thread of a core may be ahead of the other by what it earns in a pool's worth of time. */
+static inline s64 bounded_lead_vt(s64 lead_vt, u64 own_load, u64 other_load)
+{
+	return lead_vt > 0 ? at_most(lead_vt, to_vt(POOL_NS, own_load))
+			   : 0 - at_most(0 - (u64)lead_vt, to_vt(POOL_NS, other_load));
+}
+
 /*
  * The NUMA node that has a task's memory. A page goes where it is first touched, so this is the
  * majority of its page faults, found by letting those on different nodes cancel out.
@@ -185,10 +192,4 @@ static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
 static inline bool should_join_waker(const struct turn *waker, u32 nr_here, u32 nr_prev)
 {
 	return waker->usual_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
-}
-
-/* Has an LLC room for one more thread of a process that lives there? */
-static inline bool has_room(u32 nr_idle, u32 nr_cpus)
-{
-	return 2 * nr_idle >= nr_cpus;
 }

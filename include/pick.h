@@ -34,6 +34,17 @@ static inline u64 yielded_key(u64 level)
 	return level + URGENT_VT;
 }
 
+/*
+ * A switch costs as much as some ten yields that do nothing, and what the task waits for may come
+ * meanwhile. So only one in so many is worth a pick.
+ */
+#define YIELDS_A_PICK 4
+
+static inline bool yield_is_due(u32 yields)
+{
+	return yields % YIELDS_A_PICK == 0;
+}
+
 static inline bool pick_admits(struct pick *pick, const struct account *a)
 {
 	if (is_due(a, pick->level))

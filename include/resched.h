@@ -29,11 +29,11 @@ struct turn {
 	u64 usual_ns;
 	u8 rank;
 	bool urgent;
-	bool alone;   /* its account is not up to date */
-	bool guarded; /* it has credit, even if that was refused, or is about to sleep */
-	bool serving; /* it wakes one task after another */
-	bool shared;  /* with partners, who follow each other with no pick */
-	bool limited; /* it is under a quota, so the turn ends even if nobody waits */
+	bool deferred; /* its account is not up to date */
+	bool guarded;  /* it has credit, even if that was refused, or is about to sleep */
+	bool serving;  /* it wakes one task after another */
+	bool shared;   /* with partners, who follow each other with no pick */
+	bool limited;  /* it is under a quota, so the turn ends even if nobody waits */
 };
 
 /* A boost is for somebody else's sake, so the task's own policy has no say in it. */
@@ -66,7 +66,7 @@ static __always_inline void turn_describe(struct turn *turn, const struct accoun
 	turn->usual_ns = a->class == CLASS_BOOSTED ? a->slice_ns : usual_ns(a);
 	turn->rank = rank_with(a, rank);
 	turn->urgent = is_urgent(a);
-	turn->alone = a->class == CLASS_ALONE;
+	turn->deferred = a->class == CLASS_DEFERRED;
 	turn->guarded = (a->class != CLASS_FAIR && a->class != CLASS_BOOSTED) ||
 			at_least(turn->usual_ns, a->burst_ns) < QUANTUM_NS;
 }

@@ -16,7 +16,7 @@ mod memory;
 mod names;
 mod notices;
 mod observe;
-mod power;
+pub mod power;
 mod probe;
 mod scheduler;
 mod service;

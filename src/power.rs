@@ -11,10 +11,13 @@ const PROFILES: [(&str, &[&str]); 2] = [
     ("devices/system/cpu/cpufreq/policy0/energy_performance_preference", &["power"]),
 ];
 
+/// It reads 1 where the kernel has an energy model, by which EEVDF would place tasks.
+const ENERGY_AWARE: &str = "../proc/sys/kernel/sched_energy_aware";
+
 /// Where light load goes.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Power {
-    /// Follow the system's power profile; performance where there is none
+    /// Follow the system's power profile; where there is none, save only with an energy model
     Auto,
     /// Use any idle CPU, the fastest first
     Performance,
@@ -23,11 +26,15 @@ pub enum Power {
 }
 
 impl Power {
-    pub(crate) fn is_saving(self) -> bool {
+    pub fn is_saving(self) -> bool {
         let says_so = |(file, words): &(&str, &[&str])| {
             sysfs::read(file).is_some_and(|word| words.contains(&word.as_str()))
         };
-        self == Self::Save || (self == Self::Auto && PROFILES.iter().any(says_so))
+        match self {
+            Self::Auto if self.can_change() => PROFILES.iter().any(says_so),
+            Self::Auto => sysfs::read(ENERGY_AWARE).is_some_and(|flag| flag == "1"),
+            chosen => chosen == Self::Save,
+        }
     }
 
     pub(crate) fn can_change(self) -> bool {

@@ -75,10 +75,12 @@ impl Machine {
     }
 }
 
-/// A CPU, and how many have the same cpufreq policy.
+/// A CPU, and how many have the same cpufreq policy. Only schedutil acts on requests, and drivers
+/// that leave the speed to the hardware do not offer it.
 fn policy_size(&cpu: &usize) -> Option<(usize, usize)> {
-    let members = sysfs::read(format!("devices/system/cpu/cpu{cpu}/cpufreq/related_cpus"))?;
-    Some((cpu, members.split_whitespace().count()))
+    let read = |name| sysfs::read(format!("devices/system/cpu/cpu{cpu}/cpufreq/{name}"));
+    read("scaling_available_governors").filter(|governors| governors.contains("schedutil"))?;
+    Some((cpu, read("related_cpus")?.split_whitespace().count()))
 }
 
 /// CPUs by node and cache. Without an L3 there would be a domain for each core, so the node

@@ -9,6 +9,7 @@ use std::process::Command;
 
 use fixtures::{AMD_RANK, Cpu, Tree, X3D_MODE, cpu};
 use scx_now::cores::Class::{self, Big, Little, Medium, Preferred};
+use scx_now::power::Power;
 use scx_now::topology::Machine;
 
 fn prefix() -> Option<PathBuf> {
@@ -141,5 +142,30 @@ fn a_cache_too_big_for_one_heap_is_split() {
 fn too_many_possible_cpus_is_an_error_with_a_fix() {
     on_machine(8192, &[cpu(0, 0, 0)], &[(0, "10")], |machine| {
         assert!(machine.unwrap_err().to_string().contains("nr_cpus=4096"));
+    });
+}
+
+fn two_cpus_with(file: &'static str, value: &'static str) -> Tree {
+    let files = vec![("devices/system/cpu/cpu0/cpufreq/related_cpus", "0"), (file, value)];
+    Tree { files, ..Tree::of([0, 1].map(|id| cpu(id, 0, 0))) }
+}
+
+const GOVERNORS: &str = "devices/system/cpu/cpu0/cpufreq/scaling_available_governors";
+
+#[test]
+fn speeds_are_asked_for_only_where_schedutil_may_run() {
+    in_tree(two_cpus_with(GOVERNORS, "performance powersave"), |machine| {
+        assert!(!machine.unwrap().cpufreq);
+        fixtures::write(&prefix().unwrap(), GOVERNORS, "performance schedutil");
+        assert!(Machine::detect().unwrap().cpufreq);
+    });
+}
+
+#[test]
+fn an_energy_model_saves_power_unless_a_profile_decides() {
+    in_tree(two_cpus_with("../proc/sys/kernel/sched_energy_aware", "1"), |_| {
+        assert!(Power::Auto.is_saving() && !Power::Performance.is_saving());
+        fixtures::write(&prefix().unwrap(), "firmware/acpi/platform_profile", "performance");
+        assert!(!Power::Auto.is_saving());
     });
 }

@@ -17,7 +17,7 @@
 
 QEMU_PLUGIN_EXPORT int qemu_plugin_version = QEMU_PLUGIN_VERSION;
 
-enum { CPUS = 64, WAYS = 4, OWN_SETS = (1 << 20) / 64 / WAYS, LLC_LINES = (32 << 20) / 64, LINES = 1 << 27, BLOCKS = 1 << 20 };
+enum { CPUS = 64, WAYS = 4, OWN_SETS = (1 << 20) / 64 / WAYS, LLC_LINES = (32 << 20) / 64, LLC_WAYS = 16, LINES = 1 << 27, BLOCKS = 1 << 20 };
 enum { LLC_HIT_NS = 12, NEAR_NS = 25, FAR_NS = 80, MEMORY_NS = 80, REMOTE_NS = 136, STREAM_GAIN = 8 };
 
 struct block { uint64_t pc, length, insns, transfers, stall; };
@@ -32,7 +32,21 @@ static const char *profile;
 static qemu_plugin_id_t self;
 
 static uint32_t *set_of(unsigned cpu, uint32_t line) { return cpus[cpu].tags[(line ^ line >> 12) % OWN_SETS]; }
-static uint32_t *llc_of(unsigned cpu, uint32_t line) { return &llcs[cpu / llc_cpus * LLC_LINES + (line ^ line >> 19) % LLC_LINES]; }
+
+/* The way of the LLC of @cpu that has @line, or else an empty one, or any. */
+static uint32_t *llc_of(unsigned cpu, uint32_t line)
+{
+	uint32_t *set = &llcs[cpu / llc_cpus * LLC_LINES + (line ^ line >> 15) % (LLC_LINES / LLC_WAYS) * LLC_WAYS];
+	static uint32_t turn;
+	int way = (turn = turn * 69069 + 1) >> 28;
+
+	for (int w = 0; w < LLC_WAYS; w++) {
+		if (set[w] == line)
+			return &set[w];
+		way = set[w] ? way : w;
+	}
+	return &set[way];
+}
 
 /* Takes the line from @cpu, or only its right to write. Returns whether it had that right. */
 static bool demote(unsigned cpu, uint32_t line, bool take)

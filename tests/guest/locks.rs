@@ -5,7 +5,11 @@ use std::fs::File;
 use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::slice::from_ref;
+#[cfg(target_arch = "x86_64")]
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
+#[cfg(target_arch = "x86_64")]
+use std::time::Duration;
 
 use anyhow::Result;
 use scx_now::kernel::Features;
@@ -25,6 +29,8 @@ pub const TESTS: &[Test] = &[
     test!(TwoCaches, a_task_is_throttled_on_its_way_to_user_space).on(4),
     test!(Eight, a_low_weight_lock_holder_is_let_finish).on(4),
     test!(Eight, a_pthread_mutex_holder_is_let_finish).on(4),
+    #[cfg(target_arch = "x86_64")]
+    test!(Eight, the_holder_of_a_32_bit_mutex_is_let_finish).on(4),
     test!(Eight, boosts_earn_a_hog_nothing).on(1).and_eevdf(),
     test!(Eight, a_light_task_keeps_its_credit_through_boosts).on(4),
 ];
@@ -78,6 +84,56 @@ fn a_low_weight_lock_holder_is_let_finish() -> Result<()> {
 
 fn a_pthread_mutex_holder_is_let_finish() -> Result<()> {
     expect("longest", locks::mutex()?["max"], ..LONGEST_US)
+}
+
+/// glibc's mutex for i386: its lock, count, owner, kind and users. It waits by that ABI's futex call.
+#[cfg(target_arch = "x86_64")]
+fn hold_32_bit(mutex: &[AtomicU32; 5], span: Duration) {
+    let futex = |operation: i32, value: u32| {
+        // SAFETY: the call reads only the word, whose address fits in 32 bits, and rbx is put back.
+        unsafe {
+            std::arch::asm!(
+                "xchg rbx, {word}", "int 0x80", "xchg rbx, {word}",
+                word = inout(reg) mutex.as_ptr() => _, inout("eax") 240 => _, in("esi") 0,
+                in("ecx") operation | libc::FUTEX_PRIVATE_FLAG, in("edx") value,
+                out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+            );
+        }
+    };
+    while mutex[0].swap(2, SeqCst) != 0 {
+        futex(libc::FUTEX_WAIT, 2);
+    }
+    mutex[2].store(nix::unistd::gettid().as_raw() as u32, SeqCst);
+    mutex[4].store(1, SeqCst);
+    work(span);
+    mutex[0].store(0, SeqCst);
+    futex(libc::FUTEX_WAKE, 1);
+}
+
+#[cfg(target_arch = "x86_64")]
+fn the_holder_of_a_32_bit_mutex_is_let_finish() -> Result<()> {
+    let has_calls = std::fs::exists("/proc/sys/abi/vsyscall32")?;
+    skip_unless(has_calls, "this kernel runs no 32-bit programs")?;
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    // SAFETY: a new mapping of zeroes, which is never unmapped.
+    let mutex: &[AtomicU32; 5] = unsafe {
+        &*libc::mmap(std::ptr::null_mut(), 4096, access, kind | libc::MAP_32BIT, -1, 0).cast()
+    };
+    let _hogs = Crowd::hogs(2 * n())?;
+    let mut holder = None;
+    let hold_half_the_time = move || -> Result<()> {
+        THIS.set_policy(Policy::Nice(19))?;
+        loop {
+            hold_32_bit(mutex, us(100));
+            work(us(100));
+        }
+    };
+    let normal = Periodic::start(ms(5), || {
+        holder.get_or_insert_with(|| thread::spawn(hold_half_the_time));
+        hold_32_bit(mutex, us(10));
+        Ok(())
+    })?;
+    expect("longest", normal.measure(600)?["max"], ..LONGEST_US)
 }
 
 /// A mutex with priority inheritance, which a real-time thread of this process takes every 5 ms.

@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::thread::sleep;
 
 use anyhow::{Result, ensure};
+use nix::errno::Errno;
 use nix::sched::sched_getcpu;
 use scx_now_bench::task::{Board, Crowd, THIS, Task, cpus, ms, us, work};
 use scx_now_bench::workloads::tools::shell;
@@ -16,6 +17,8 @@ pub const TESTS: &[Test] = &[
     test!(Numa, processes_that_sleep_work_at_home),
     test!(Numa, busy_processes_work_at_home),
     test!(Numa, a_lone_process_comes_home),
+    test!(Numa, a_process_goes_to_the_node_of_its_memory_policy),
+    test!(Numa, new_processes_start_where_there_is_most_room),
     test!(Numa, check_says_that_pages_stay_put).once(),
 ];
 
@@ -76,6 +79,39 @@ fn a_lone_process_comes_home() -> Result<()> {
     let send_abroad =
         |crowd: &Crowd| crowd[0].pin(&[CPUS_A_NODE]).and_then(|()| crowd[0].pin(&cpus()));
     expect("part", at_home(1, |_| 0, 0, send_abroad)?[0], 0.95..)
+}
+
+/// A task that works, and shows on `board` the node that it is on.
+fn located(board: &Board, cell: usize, prepare: impl FnOnce() -> Result<()>) -> Result<Task> {
+    Task::spawn(|| {
+        prepare()?;
+        loop {
+            work(ms(1));
+            board.set(cell, (sched_getcpu()? / CPUS_A_NODE) as u64);
+        }
+    })
+}
+
+fn a_process_goes_to_the_node_of_its_memory_policy() -> Result<()> {
+    let (all, board) = (cpus(), Board::new(1)?);
+    let _task = located(&board, 0, || {
+        THIS.pin(&all[..CPUS_A_NODE])?;
+        // SAFETY: the mask has as many bits as the last argument says.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &2u64, 64)
+        })?;
+        std::mem::forget(black_box(vec![1u8; 1 << 20]));
+        THIS.pin(&all)
+    })?;
+    sleep(ms(200));
+    expect("its node", board.get(0) as f64, 1.0..)
+}
+
+fn new_processes_start_where_there_is_most_room() -> Result<()> {
+    let board = Board::new(2)?;
+    let _tasks = Crowd::of(2, |cell| located(&board, cell, || Ok(())))?;
+    sleep(ms(100));
+    expect("processes on the second node", board.sum() as f64, 1.0..=1.0)
 }
 
 fn check_says_that_pages_stay_put() -> Result<()> {

@@ -91,6 +91,7 @@ fn waiting_for_io_keeps_the_clock_up() -> Result<()> {
 /// In the made-up machine, CPU 1 shares its clock with three others.
 fn with_shared_clock(mut tree: fixtures::Tree) -> fixtures::Tree {
     tree.files.push(("devices/system/cpu/cpu1/cpufreq/related_cpus", "0 1 2 3"));
+    tree.files.push(("devices/system/cpu/cpu1/cpufreq/scaling_available_governors", "schedutil"));
     tree
 }
 

@@ -32,6 +32,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, tasks_throttled_in_system_calls_can_leave_their_cpu).on(4),
     test!(Numa, affinity_may_change_while_a_task_moves_to_a_better_core),
     test!(Numa, tasks_with_core_scheduling_cookies_keep_running),
+    test!(Numa, shares_hold_between_the_threads_of_a_core),
     test!(Eight, containers_that_have_gone_leave_no_timer).unattached(),
 ];
 
@@ -226,6 +227,19 @@ fn tasks_with_core_scheduling_cookies_keep_running() -> Result<()> {
     expect("longest wait", hogs.longest_wait().as_secs_f64(), ..1.0)?;
     expect("cores in use", used.iter().sum(), 3.0..)?;
     expect("under the quota", used[2], 0.1..0.22)
+}
+
+/// Their cookies differ, so only one of the two can run at a time.
+fn shares_hold_between_the_threads_of_a_core() -> Result<()> {
+    for (nices, range) in [([0, 0], 0.8..1.25), ([5, 0], 0.25..0.42), ([0, 19], 25.0..150.0)] {
+        let hogs = Crowd::of(2, |cpu| Task::hog()?.on(&[cpu])?.with(Policy::Nice(nices[cpu])))?;
+        let taken = hogs.iter().try_for_each(take_cookie);
+        skip_unless(taken != Err(Errno::EINVAL), "this kernel has no core scheduling")?;
+        taken?;
+        let [first, second] = settled([&hogs[..1], &hogs[1..]])?;
+        expect("ratio", first / second, range)?;
+    }
+    Ok(())
 }
 
 /// Their clean-up has the kernel's workers wait for locks.

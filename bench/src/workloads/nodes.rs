@@ -56,8 +56,9 @@ fn pod() -> Result<Figures> {
     let quota = format!("{} 100000", (count + 1) * 100_000);
     let pod = top.child("pod")?.with("cpu.max", &quota)?;
     let container = pod.child("container")?.with("cpu.max", &quota)?;
-    let (_tasks, trips) =
-        container.inside(|| talk(2 * count, || Ok(UnixStream::pair()?), [us(2), us(0)]))?;
-    sleep(ms(10));
-    Ok(figures([("us", count as f64 * 1e6 / (2.0 * rate(&trips, ms(8))?))]))
+    container.inside(|| {
+        let (_tasks, trips) = talk(2 * count, || Ok(UnixStream::pair()?), [us(2), us(0)])?;
+        sleep(ms(10));
+        Ok(figures([("us", count as f64 * 1e6 / (2.0 * rate(&trips, ms(8))?))]))
+    })
 }

@@ -40,6 +40,8 @@ pub struct Setting {
     /// For the server, the client and the hogs, and their parent.
     units: Option<[Cgroup; 4]>,
     pub beside_hogs: bool,
+    /// The client is still setting itself up until it has so many threads.
+    pub client_threads: usize,
     moves: Moves,
     pub port: u16,
     /// The figures of the client's run that are the same for all programs.
@@ -57,6 +59,7 @@ impl Setting {
             hogs: Crowd(Vec::new()),
             units: units.then(create).transpose()?,
             beside_hogs,
+            client_threads: 1,
             moves: Moves::of(&[])?,
             port: TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
             costs: Figures::new(),
@@ -116,6 +119,8 @@ impl Setting {
         command.env("GOMP_SPINCOUNT", "3000");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let client = self.within(1, || Ok(command.spawn()?))?;
+        let threads = || fs::read_dir(format!("/proc/{}/task", client.id())).map(Iterator::count);
+        wait_for(ms(30_000), || threads().is_ok_and(|count| count >= self.client_threads));
 
         let hogs_time = || self.hogs.iter().map(|hog| hog.work_done()).sum::<Duration>();
         let (start, before) = (now(), hogs_time());

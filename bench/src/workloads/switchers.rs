@@ -34,6 +34,7 @@ fn memcached(setting: &mut Setting) -> Result<Figures> {
     let arguments = format!("-u root -l 127.0.0.1 -p {} -t 4", setting.port);
     let _server = setting.serve(Command::new(program("memcached")?).args(arguments.split(' ')))?;
     let arguments = format!("-s 127.0.0.1:{} -T 2 -c 16 -w 1k -t 1s", setting.port);
+    setting.client_threads = 3;
     let text = setting.load("memcaslap", &arguments, None)?;
     Ok(figures([("rate", number_after(&text, &["Run time:", "TPS:"])?)]))
 }
@@ -41,7 +42,7 @@ fn memcached(setting: &mut Setting) -> Result<Figures> {
 fn tbench(setting: &mut Setting) -> Result<Figures> {
     setting.port = TBENCH_PORT;
     let _server = setting.serve(&mut Command::new(program("tbench_srv")?))?;
-    let arguments = format!("-c {} -t 1 4 127.0.0.1", program("client.txt")?.display());
+    let arguments = format!("-c {} -t 2 4 127.0.0.1", program("client.txt")?.display());
     let text = setting.load("tbench", &arguments, None)?;
     Ok(figures([("rate", number_after(&text, &["Throughput"])?)]))
 }

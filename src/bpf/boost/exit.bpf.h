@@ -53,7 +53,7 @@ __noinline bool must_throttle(struct task_struct *p __arg_trusted,
 {
 	struct allowance allowance;
 
-	return is_limited(p, t) && spend_quota(t, 0, &allowance, now) &&
+	return is_limited(p, t) && spend_quota(t->member.limiter, 0, &allowance, now) &&
 	       !is_excused(p, t, &allowance) && (!has_task_work() || is_outside(p, t)) &&
 	       !holds_up_rcu(p) && !has_migration_disabled(p);
 }
@@ -104,7 +104,7 @@ __noinline u64 quota_begin(struct task_struct *p __arg_trusted, struct task_ctx 
 {
 	struct allowance allowance = { .runway_ns = NEVER_NS };
 
-	if (!is_limited(p, t) || !spend_quota(t, 0, &allowance, now))
+	if (!is_limited(p, t) || !spend_quota(t->member.limiter, 0, &allowance, now))
 		return allowance.runway_ns;
 	/*
 	 * It is only passing: for the watchdog, on a move, or because it was queued too early. A

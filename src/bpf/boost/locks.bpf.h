@@ -22,6 +22,10 @@ struct lock_watch {
 
 DEFINE_ARRAY(lock_watches, struct lock_watch, 0);
 
+/*
+ * Its counterpart, contention_end, would run inside every contended spinlock of the kernel. So a
+ * lock is remembered until the task has a sleep that cannot be for it.
+ */
 SEC("tp_btf/contention_begin")
 int BPF_PROG(begin_contention, void *lock, unsigned int flags)
 {
@@ -30,18 +34,9 @@ int BPF_PROG(begin_contention, void *lock, unsigned int flags)
 	if ((flags == LCB_F_MUTEX || flags == LCB_F_READ || flags == LCB_F_WRITE) &&
 	    (t = task_ctx(bpf_get_current_task_btf()))) {
 		t->boost.lock = (u64)lock;
+		t->boost.lock_is_new = true;
 		t->boost.lock_kind = flags == LCB_F_MUTEX ? LOCK_MUTEX : LOCK_RWSEM;
 	}
-	return 0;
-}
-
-SEC("tp_btf/contention_end")
-int BPF_PROG(end_contention, void *lock, int result)
-{
-	struct task_ctx *t = task_ctx(bpf_get_current_task_btf());
-
-	if (t && t->boost.lock == (u64)lock)
-		t->boost.lock_kind = LOCK_NONE;
 	return 0;
 }
 
@@ -61,7 +56,8 @@ __noinline bool ask_for_boost(s32 pid, u64 address, bool kernel, u64 now)
 		return false;
 	if ((!address || address == (u64)p) && (t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) &&
 	    (t->state == STATE_WAITING || t->state == STATE_THROTTLED) &&
-	    (!spend_quota(t, 0, &allowance, now) || (kernel && !allowance.overdrawn))) {
+	    (!spend_quota(t->member.limiter, 0, &allowance, now) ||
+	     (kernel && !allowance.overdrawn))) {
 		WRITE_ONCE(c->boost.asked, pid);
 		kick(c->id, SCX_KICK_PREEMPT);
 		asked = true;
@@ -70,19 +66,24 @@ __noinline bool ask_for_boost(s32 pid, u64 address, bool kernel, u64 now)
 	return asked;
 }
 
-static bool boost_blocker(const struct task_ctx *t, u64 now)
+static bool boost_blocker(const struct task_ctx *t, const struct blockers *b, u64 now)
 {
-	struct blockers b = {};
-
 	if (t->boost.lock_kind == LOCK_USER)
 		return ask_for_boost(t->boost.owner, 0, false, now);
-	find_blockers(t->boost.lock, t->boost.lock_kind == LOCK_MUTEX, &b);
 	/*
 	 * A task that has been woken to take the lock goes first. Until it has run and asked for a
 	 * handoff, the owner would take the lock again each time that it lets go.
 	 */
-	return ask_for_boost(task_struct_at(b.next)->pid, b.next, true, now) ||
-	       ask_for_boost(task_struct_at(b.owner)->pid, b.owner, true, now);
+	return ask_for_boost(task_struct_at(b->next)->pid, b->next, true, now) ||
+	       ask_for_boost(task_struct_at(b->owner)->pid, b->owner, true, now);
+}
+
+/* A kernel lock that nobody waits for was taken without a sleep. */
+static __always_inline bool is_blocked(const struct task_ctx *t, struct blockers *b)
+{
+	if (t->boost.lock_kind == LOCK_MUTEX || t->boost.lock_kind == LOCK_RWSEM)
+		find_blockers(t->boost.lock, t->boost.lock_kind == LOCK_MUTEX, b);
+	return b->next || t->boost.lock_kind == LOCK_USER;
 }
 
 /* Returns when to look again, which is less often the longer it takes, or NEVER_NS. */
@@ -90,16 +91,17 @@ __noinline u64 help_waiter(s32 pid, u64 now)
 {
 	struct task_struct *p = pid ? bpf_task_from_pid(pid) : NULL;
 	u64 delay_ns = NEVER_NS;
+	struct blockers b = {};
 	struct task_ctx *t;
 	struct cpu_ctx *c;
 
 	if (!p)
 		return NEVER_NS;
 	if ((t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) && t->state == STATE_ASLEEP &&
-	    t->boost.lock_kind != LOCK_NONE && time_before(now, t->since + STARVED_NS)) {
+	    time_before(now, t->since + STARVED_NS) && is_blocked(t, &b)) {
 		delay_ns = at_least(time_delta(now, t->since) / 4, QUANTUM_NS);
 		if (can_lend(&t->account, level_of(c), t->boost.lent_ns, !nr_runnable(c)) &&
-		    !is_over_quota(p, t, now) && boost_blocker(t, now)) {
+		    !is_over_quota(p, t, now) && boost_blocker(t, &b, now)) {
 			t->boost.lent_ns += QUANTUM_NS;
 			count(loans);
 		}
@@ -158,7 +160,7 @@ __noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *
 	if (!watch)
 		return 0;
 	if (mutex) {
-		if ((tid = user_mutex_owner(mutex)) || mutex != t->boost.lock)
+		if ((tid = user_mutex_owner(p, mutex)) || mutex != t->boost.lock)
 			t->boost.owner = thread_called(p, tid);
 		t->boost.lock = mutex;
 		if (!t->boost.owner)
@@ -176,10 +178,13 @@ __noinline int watch_lock(struct task_struct *p __arg_trusted, struct task_ctx *
 static __always_inline void locks_sleep(struct task_struct *p, struct task_ctx *t,
 					const struct cpu_ctx *c)
 {
-	u64 mutex = t->boost.lock_kind ? 0 : awaited_user_mutex(p);
+	u64 mutex = awaited_user_mutex(p);
 
+	if (t->boost.lock_kind && !t->boost.lock_is_new && !may_sleep_for_lock(p))
+		t->boost.lock_kind = LOCK_NONE;
+	t->boost.lock_is_new = false;
 	if (t->boost.lock_kind || mutex)
-		watch_lock(p, t, c->id, mutex);
+		watch_lock(p, t, c->id, t->boost.lock_kind ? 0 : mutex);
 }
 
 /* Before the account returns to its CPU @home. A boost cannot have outlasted the sleep. */

@@ -15,7 +15,8 @@ struct task_boost {
 		LOCK_RWSEM,
 		LOCK_USER
 	} lock_kind;
-	s32 owner; /* the pid that held the last pthread mutex that it waited for */
+	bool lock_is_new; /* it has not slept since it began to wait for that */
+	s32 owner;	  /* the pid that held the last pthread mutex that it waited for */
 	u64 lock;
 	u64 lent_ns; /* to the holder; the timer writes it while the task sleeps */
 };

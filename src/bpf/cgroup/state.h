@@ -28,5 +28,7 @@ struct task_member {
 };
 
 struct cpu_throttle {
-	u64 check_at; /* when its first throttled task is to be looked at, or 0 */
+	u64 check_at;  /* when its first throttled task is to be looked at, or 0 */
+	u64 unpaid_ns; /* run here under the quota of @payer, and not yet taken out of it */
+	u64 payer;
 };

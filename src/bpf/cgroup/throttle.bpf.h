@@ -47,18 +47,20 @@ __noinline u64 spend_in_group(u64 id, u64 ran_ns, struct allowance *out __arg_no
 		out->paid_at = paid_at;
 	}
 	runners = at_most(time_delta(g->width, 0) / UNIT, nr_cpus);
-	out->runway_ns =
-		at_most(out->runway_ns, quota_runway_ns(&g->quota, paid_at, runners, out->now));
-	out->overdrawn |= quota_is_overdrawn(&g->quota, paid_at, out->now);
+	if (time_after(out->start_at, out->now))
+		out->overdrawn |= quota_is_overdrawn(&g->quota, paid_at, out->now);
+	else
+		out->runway_ns = at_most(out->runway_ns,
+					 quota_runway_ns(&g->quota, paid_at, runners, out->now));
 	return g->next_limiter;
 }
 
-/* Take @ran_ns, which may be 0, out of every quota above @t. Returns whether it has to stop. */
-__noinline bool spend_quota(const struct task_ctx *t __arg_nonnull, u64 ran_ns,
-			    struct allowance *out __arg_nonnull, u64 now)
+/* Take @ran_ns, which may be 0, out of each quota from group @id up. Returns whether one is spent.
+ */
+__noinline bool spend_quota(u64 id, u64 ran_ns, struct allowance *out __arg_nonnull, u64 now)
 {
 	*out = (struct allowance){ now, now, NEVER_NS };
-	for (u64 id = t->member.limiter; id != ROOT_GROUP && can_loop;)
+	while (id != ROOT_GROUP && can_loop)
 		id = spend_in_group(id, ran_ns, out);
 	return time_after(out->start_at, now);
 }
@@ -74,15 +76,40 @@ static __always_inline bool is_over_quota(const struct task_struct *p, const str
 {
 	struct allowance allowance;
 
-	return is_limited(p, t) && spend_quota(t, 0, &allowance, now);
+	return is_limited(p, t) && spend_quota(t->member.limiter, 0, &allowance, now);
 }
 
-static __always_inline void throttle_charge(const struct task_ctx *t, u64 ran_ns, u64 now)
+/* Every CPU of a group writes its timestamp, so each saves up this much of its quick switches. */
+#define UNPAID_NS (QUANTUM_NS / 2)
+
+__noinline int pay_quota(struct cpu_throttle *own __arg_nonnull, u64 now)
 {
 	struct allowance allowance;
 
-	if (t->member.limiter != ROOT_GROUP)
-		spend_quota(t, ran_ns, &allowance, now);
+	spend_quota(own->payer, own->unpaid_ns, &allowance, now);
+	own->unpaid_ns = 0;
+	return 0;
+}
+
+static __always_inline void throttle_charge(const struct task_ctx *t, struct cpu_ctx *c, u64 ran_ns,
+					    u64 now)
+{
+	struct cpu_throttle *own = &c->throttle;
+
+	if (t->member.limiter == ROOT_GROUP)
+		return;
+	if (own->unpaid_ns && own->payer != t->member.limiter)
+		pay_quota(own, now);
+	own->payer = t->member.limiter;
+	if ((own->unpaid_ns += ran_ns) >= UNPAID_NS)
+		pay_quota(own, now);
+}
+
+/* Partners under one quota go on in the turn that it has allowed to the first of them. */
+static __always_inline bool shares_allowance(const struct task_ctx *t, const struct cpu_ctx *c)
+{
+	return c->shown.turn.shared && c->shown.turn.limited &&
+	       c->throttle.payer == t->member.limiter;
 }
 
 static void check_throttled_at(struct cpu_ctx *c, u64 at)
@@ -122,7 +149,7 @@ __noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __ar
 	set_state(t, c, STATE_THROTTLED);
 	if (!t->member.claim)
 		settle(t, c, true, now);
-	spend_quota(t, 0, out, now);
+	spend_quota(t->member.limiter, 0, out, now);
 	return next_check_at(c, out->start_at, now);
 }
 

@@ -120,7 +120,7 @@ static __always_inline bool is_nohz_full(const struct cpu_ctx *c)
 
 static __always_inline bool may_run_on(const struct task_struct *p, const struct cpu_ctx *c)
 {
-	return bpf_cpumask_test_cpu(c->id, p->cpus_ptr);
+	return p->nr_cpus_allowed == nr_cpus || bpf_cpumask_test_cpu(c->id, p->cpus_ptr);
 }
 
 static __always_inline u64 level_of(const struct cpu_ctx *c)

@@ -62,17 +62,6 @@ static __always_inline bool any_listed(u32 index)
 	return any;
 }
 
-/* BPF cannot count trailing zeroes. */
-static __always_inline u32 lowest_bit(u64 word)
-{
-	u64 bits = (word & -word) - 1;
-
-	bits -= bits >> 1 & 0x5555555555555555;
-	barrier_var(bits);
-	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
-	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
-}
-
 /* The first member from @from on, going round, that is listed; or -1. */
 __noinline s32 next_member(u32 index, u32 from)
 {

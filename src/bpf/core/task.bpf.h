@@ -150,7 +150,7 @@ static __always_inline void change_state(struct task_ctx *t, struct cpu_ctx *hom
 	if (moves || t->state == STATE_THROTTLED || state == STATE_THROTTLED)
 		account_move(&t->account, level_for(t, home),
 			     state == STATE_THROTTLED ? 0 : level_of(c));
-	if (is_in && t->state < STATE_THROTTLED && t->account.class != CLASS_ALONE)
+	if (is_in && t->state < STATE_THROTTLED && t->account.class != CLASS_DEFERRED)
 		account_return(&t->account, &c->shown.runq, idle_sleep_ns(t, home, c->shown.clock));
 	if (!nr_runnable(c) && !time_before(c->shown.idled_at, c->charged_at))
 		pool_rest(&c->shown.runq, time_delta(c->shown.clock, c->shown.idled_at));
@@ -201,10 +201,10 @@ static __always_inline u64 slice_of(const struct task_struct *p)
 	return requested_slice_ns(p) ?: slice_ns;
 }
 
-/* The wakee @t was alone on @c, and may now have rivals. */
+/* Bring the deferred account of @t up to date, as if it had woken on @c just now. */
 __noinline int open_burst(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull)
 {
-	account_return(&t->account, &c->shown.runq, t->wake.slept_ns);
+	account_return(&t->account, &c->shown.runq, t->wake.idle_ns);
 	account_wake(&t->account, &c->shown.runq, t->account.slice_ns, 0);
 	count_urgency(t, c);
 	return 0;

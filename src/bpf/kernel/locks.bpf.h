@@ -16,8 +16,7 @@ struct user_mutex {
 	s32 lock;
 	u32 count;
 	s32 owner;
-	u32 users;
-	u32 kind;
+	u32 users_and_kind[2]; /* a 32-bit program has them the other way round */
 };
 
 /* The types of mutex, and the flags for elision. */
@@ -78,13 +77,17 @@ static void find_blockers(u64 lock, bool is_mutex, struct blockers *out)
 		find_rwsem_blockers((void *)lock, out);
 }
 
-/* The thread id in what may be a pthread mutex of the current task's, or 0. */
-static s32 user_mutex_owner(u64 address)
+/* The thread id in what may be a pthread mutex of the current task @p, or 0. */
+static s32 user_mutex_owner(const struct task_struct *p, u64 address)
 {
 	struct user_mutex mutex = {};
+	bool swapped = in_32_bit_call(p);
+	u32 users, kind;
 
 	bpf_probe_read_user(&mutex, sizeof(mutex), (void *)address);
-	return mutex.users == 1 && !(mutex.kind & ~PLAIN_MUTEX_KINDS) ? mutex.owner : 0;
+	users = swapped ? mutex.users_and_kind[1] : mutex.users_and_kind[0];
+	kind = swapped ? mutex.users_and_kind[0] : mutex.users_and_kind[1];
+	return users == 1 && !(kind & ~PLAIN_MUTEX_KINDS) ? mutex.owner : 0;
 }
 
 /* The pid of the thread of @p, the current task, that it knows as @tid; or 0. */

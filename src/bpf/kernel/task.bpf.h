@@ -5,6 +5,7 @@
 #include "cpu.bpf.h"
 
 #define TASK_UNINTERRUPTIBLE 0x002
+#define TASK_NOLOAD 0x400
 #define TASK_NEW 0x800
 #define NICE_0_PRIO 120
 
@@ -67,9 +68,28 @@ static bool is_in_iowait(const struct task_struct *task)
 	return BPF_CORE_READ_BITFIELD(task, in_iowait);
 }
 
+/* A lock's waiter sleeps in this way, and neither an idle worker nor a waiter for I/O does. */
+static __always_inline bool may_sleep_for_lock(const struct task_struct *p)
+{
+	return (p->__state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE &&
+	       !is_in_iowait(p);
+}
+
 static u32 faults_of(const struct task_struct *p)
 {
 	return p->min_flt + p->maj_flt;
+}
+
+/* The node on which a page fault of @p is served, if it happens on @node. Up to 64 are known. */
+static __always_inline s32 policy_node_of(const struct task_struct *p, u32 node)
+{
+	const struct mempolicy *policy;
+	u64 nodes;
+
+	if (!bpf_core_field_exists(p->mempolicy) || !(policy = p->mempolicy))
+		return node;
+	nodes = policy->nodes.bits[0];
+	return !nodes || nodes >> node % 64 & 1 ? node : lowest_bit(nodes);
 }
 
 /* It exits, or will as soon as it runs. The kernel turns any fatal signal into this one. */

@@ -44,7 +44,9 @@ static __always_inline void update_speed(const struct task_ctx *t, struct cpu_ct
 
 	if (!time_before(now, c->power.window_at + SPEED_WINDOW_NS))
 		close_speed_window(c, now);
-	speed = is_hog(&t->account) ? FULL_SPEED : at_least(c->power.speed, t->power.speed);
+	speed = is_hog(&t->account)
+			? FULL_SPEED
+			: at_least(c->power.speed, t->power.speed * FULL_SPEED / c->place.capacity);
 	if (speed > c->power.asked + c->power.asked / 8 ||
 	    !time_before(now, c->power.asked_at + REPEAT_NS))
 		request_speed(c, speed, now);
@@ -61,20 +63,24 @@ static __always_inline void power_begin(const struct task_ctx *t, struct cpu_ctx
 		update_speed(t, c, now);
 }
 
-static __always_inline void power_sleep(struct task_struct *p, struct task_ctx *t)
+/* A burst is worth the speed of the CPU that ran it, wherever the next one runs. */
+static __always_inline void power_sleep(struct task_struct *p, struct task_ctx *t,
+					const struct cpu_ctx *c)
 {
-	if (has_cpufreq)
-		t->power.in_iowait = is_in_iowait(p);
+	if (!has_cpufreq)
+		return;
+	t->power.in_iowait = is_in_iowait(p);
+	t->power.had_speed = scx_bpf_cpuperf_cur(c->id) * c->place.capacity / FULL_SPEED;
 }
 
 /* A task that waits for I/O is not resting: the sooner it asks for more, the sooner it is done. */
-static __always_inline void power_wake(struct task_ctx *t, const struct cpu_ctx *c, u64 now)
+static __always_inline void power_wake(struct task_ctx *t, u64 now)
 {
 	u64 slept_ns = time_delta(now, t->since);
 
 	if (has_cpufreq)
 		t->power.speed =
-			task_speed(t->power.speed, scx_bpf_cpuperf_cur(c->id), t->account.burst_ns,
+			task_speed(t->power.speed, t->power.had_speed, t->account.burst_ns,
 				   t->power.in_iowait && slept_ns < tick_ns ? 0 : slept_ns);
 }
 

@@ -3,7 +3,8 @@
 #pragma once
 
 struct task_power {
-	u32 speed; /* that it needs, wherever it runs */
+	u32 speed;     /* that it needs, as a part of the biggest core's */
+	u32 had_speed; /* in its last burst, likewise */
 	bool in_iowait;
 };
 

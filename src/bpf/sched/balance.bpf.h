@@ -47,7 +47,7 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
 	if (!is_urgent(&t->account))
 		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
-	who = claimant_of(&t->account, &from->shown.runq, rank_of(t), false);
+	who = claimant_of(&t->account, &from->shown.runq, rank_of(t), t->wake.by_task);
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
@@ -181,7 +181,7 @@ __noinline s32 waiters_victim(struct task_struct *p __arg_trusted,
 	struct claimant who = { .share = EQUAL_FACTOR * load_of(c), .rank = RANK_NORMAL };
 
 	if (is_urgent(&t->account))
-		who = claimant_of(&t->account, &c->shown.runq, rank_of(t), t->woken);
+		who = claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.by_task);
 	return find_victim_near(p, &who, c);
 }
 

@@ -12,7 +12,8 @@ __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 	struct allowance allowance;
 
 	member_refresh(t, c, now);
-	if (spend_quota(t, 0, &allowance, now) && !ends_throttle(p, t, c, &allowance, now))
+	if (spend_quota(t->member.limiter, 0, &allowance, now) &&
+	    !ends_throttle(p, t, c, &allowance, now))
 		return next_check_at(c, allowance.start_at, now);
 	unthrottle(t, c, now);
 	boost_queued(p, t, c, false, now);
@@ -93,7 +94,7 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev, u64 now)
 {
 	const struct account *account = prev ? &prev->account : NULL;
-	u32 yields = prev && c->sched.yielded ? prev->wake.yields : 0;
+	u32 yields = prev && c->sched.yielded ? prev->wake.yields / YIELDS_A_PICK : 0;
 	enum verdict verdict;
 	struct pick pick;
 
@@ -176,7 +177,8 @@ static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, 
 	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&
 	    !c->sched.yielded && pull_anywhere(c, now))
 		return true;
-	if (scx_bpf_dsq_nr_queued(queue_of(c)) > 0 && pick_own(c, prev, now))
+	if ((nr_runnable(c) > !!prev || scx_bpf_dsq_nr_queued(queue_of(c)) > 0) &&
+	    pick_own(c, prev, now))
 		return true;
 	return !prev && nr_cpus > 1 && pull_anywhere(c, now);
 }

@@ -63,43 +63,7 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 	return false;
 }
 
-/* @p is to have @c as soon as its waker sleeps. */
-static __always_inline void follow_waker(struct task_struct *p, struct cpu_ctx *c, u64 now)
-{
-	count(dispatch_next);
-	turn_share(&c->shown.turn, now);
-	c->sched.has_follower = true;
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, KERNEL_SLICE_NS, 0);
-	plan(c, now);
-}
-
-/* A task comes to @c from sleep or birth. Unless it is @alone, its account is brought up to date.
- */
-static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
-				    bool alone, u64 now)
-{
-	struct cpu_ctx *home = t->cpu == c->id ? c : cpu_ctx(t->cpu);
-
-	t->woken = t->state != STATE_NEW;
-	locks_wake(t, now);
-	if (home)
-		member_update(p, t, home, SETTLE_NS, now);
-	power_wake(t, c, now);
-	t->account.class = alone ? CLASS_ALONE : CLASS_FAIR;
-	set_state(t, c, STATE_WAITING);
-	if (alone) {
-		t->account.burst_ns = 0;
-		t->account.slice_ns = slice_of(p);
-		t->wake.slept_ns = time_delta(now, t->since);
-	} else {
-		account_wake(&t->account, &c->shown.runq, slice_of(p), event_ns(t, now));
-		count_urgency(t, c);
-	}
-	t->wake.cause = CAUSE_UNKNOWN;
-	t->since = now;
-}
-
-/* The same for one that has changed its CPU, its group, its policy or its class. */
+/* A runnable task comes to @c, having changed its CPU, its group, its policy or its class. */
 __noinline int come_back(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			 struct cpu_ctx *c __arg_nonnull, u64 now)
 {
@@ -108,6 +72,7 @@ __noinline int come_back(struct task_struct *p __arg_trusted, struct task_ctx *t
 	else
 		set_state(t, c, STATE_WAITING);
 	member_update(p, t, c, SETTLE_NS, now);
+	note_reason(p, t, c);
 	return 0;
 }
 
@@ -121,45 +86,49 @@ static __always_inline void catch_up(struct task_ctx *newcomer, struct cpu_ctx *
 	u64 level = level_of(c);
 	struct task_ctx *t;
 
-	if (is_running(c) && (c->shown.turn.alone || time_after(now, c->charged_at + HANDOFF_NS)) &&
+	if (is_running(c) &&
+	    (c->shown.turn.deferred || time_after(now, c->charged_at + HANDOFF_NS)) &&
 	    (t = current_ctx(c->id)) && t->state == STATE_RUNNING)
 		charge(t, c, now);
 	if (inherits && newcomer->state < STATE_THROTTLED)
 		account_move(&newcomer->account, level, level_of(c));
 }
 
-/* @p comes to @c. Returns whether it has gone straight onto the CPU. */
-static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
-				   bool wakes, u64 now)
+/* Learn what has woken @p, unless select_cpu() has. Returns whether it is the task that has @c. */
+__noinline bool find_waker(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+			   const struct cpu_ctx *c __arg_nonnull)
 {
-	enum cause cause = CAUSE_UNKNOWN;
 	struct cpu_ctx *here;
-	bool by_current = false, follows = false, alone = false,
-	     rests = c->shown.state == CPU_RESTING;
+
+	/* The interrupt in which another CPU's wake-up arrives is not its cause. */
+	if (!t->wake.cause && has_queued_wakeups(c->id))
+		note_waker(t, 0);
+	else if (!t->wake.cause && (here = cpu_ctx(bpf_get_smp_processor_id())))
+		note_wakeup(p, t, here);
+	return t->wake.cause >= CAUSE_TASK && is_running(c) &&
+	       c->id == bpf_get_smp_processor_id() && !has_queued_wakeups(c->id);
+}
+
+/* @p comes to @c. Returns whether it has gone straight onto the CPU, or is to be next. */
+__noinline bool arrive(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
+		       struct cpu_ctx *c __arg_nonnull, bool wakes)
+{
+	bool by_current = wakes && find_waker(p, t, c), rests = c->shown.state == CPU_RESTING;
+	enum cause cause = wakes ? t->wake.cause : CAUSE_UNKNOWN;
+	u64 now = c->shown.clock;
 
 	release_victim(c);
-	if (wakes) {
-		bool is_sent = has_queued_wakeups(c->id);
-
-		/* The interrupt in which another CPU's wake-up arrives is not its cause. */
-		if (!t->wake.cause && is_sent)
-			note_waker(t, 0);
-		else if (!t->wake.cause && (here = cpu_ctx(bpf_get_smp_processor_id())))
-			note_wakeup(p, t, here);
-		cause = t->wake.cause;
-		by_current = cause >= CAUSE_TASK && c->id == bpf_get_smp_processor_id() && !is_sent;
-		follows = by_current && cause == CAUSE_PARTNER && is_running(c) &&
-			  !c->sched.has_follower && !is_tickless(c) &&
-			  can_share(&c->shown.turn, rank_of(t), now);
-		alone = nr_runnable(c) == follows && t->state == STATE_ASLEEP;
+	if (by_current && can_follow(p, t, c, now)) {
+		turn_share(&c->shown.turn, now);
+		follow_waker(p, t, c, now);
+		plan(c, now);
+		return true;
 	}
-	if (!alone)
-		catch_up(t, c, now);
+	catch_up(t, c, now);
 	if (wakes)
-		wake_up(p, t, c, alone, now);
+		wake_up(p, t, c, false, now);
 	else
 		come_back(p, t, c, now);
-	note_reason(p, t, c);
 	if (rests)
 		set_cpu_state(c, CPU_FREE);
 	if (is_throttled(p, t, now)) {
@@ -168,10 +137,6 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 			kick(c->id, SCX_KICK_IDLE);
 		return false;
 	}
-	if (follows) {
-		follow_waker(p, c, now);
-		return true;
-	}
 	if ((nr_runnable(c) > 1 && (!rests || rank_of(t) == RANK_IDLE)) || is_away(c))
 		return contend(p, t, c, cause, by_current);
 	count(dispatch_idle);
@@ -179,10 +144,24 @@ static __always_inline bool arrive(struct task_struct *p, struct task_ctx *t, st
 	return true;
 }
 
+/* The commonest wake-up finds @c idle. Returns whether @p has, and has been put on it. */
+static __always_inline bool wake_alone(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
+				       u64 now)
+{
+	if (nr_runnable(c) || t->state != STATE_ASLEEP || is_away(c) || is_throttled(p, t, now))
+		return false;
+	if (!t->wake.cause)
+		find_waker(p, t, c);
+	count(dispatch_idle);
+	wake_up(p, t, c, true, now);
+	dispatch_directly(p, t, c, 0, now);
+	return true;
+}
+
 __noinline int queue_task(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			  struct cpu_ctx *c __arg_nonnull, bool waited, u64 now)
 {
-	if (t->account.class == CLASS_ALONE)
+	if (t->account.class == CLASS_DEFERRED)
 		open_burst(t, c);
 	if (is_slice_over(&t->account))
 		account_renew(&t->account, &c->shown.runq, slice_of(p));
@@ -226,9 +205,10 @@ void BPF_STRUCT_OPS(now_enqueue, struct task_struct *p, u64 enq_flags)
 	}
 	waited = t->state == STATE_WAITING;
 	if (t->cpu != c->id || (t->state != STATE_STOPPED && !(enq_flags & SCX_ENQ_REENQ))) {
+		bool wakes = (enq_flags & SCX_ENQ_WAKEUP) || t->state == STATE_NEW;
+
 		set_clock(c, clock_of(c->id));
-		if (arrive(p, t, c, (enq_flags & SCX_ENQ_WAKEUP) || t->state == STATE_NEW,
-			   c->shown.clock))
+		if ((wakes && wake_alone(p, t, c, c->shown.clock)) || arrive(p, t, c, wakes))
 			return;
 	} else {
 		/* It has lost the CPU, or a higher class got in before it could start. */

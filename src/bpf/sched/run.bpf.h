@@ -13,7 +13,7 @@ static __always_inline bool needs_new_reading(const struct task_ctx *t, const st
 					      const struct task_struct *prev)
 {
 	/* Releasing throttled tasks is work that their quota should not pay for. */
-	if (t->member.limiter != ROOT_GROUP)
+	if (t->member.limiter != ROOT_GROUP && !c->sched.has_follower)
 		return true;
 	/* The reading that put a task here serves too, unless a wake-up has to be timed from it. */
 	if (t->since == c->shown.clock)
@@ -74,7 +74,8 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 	charge(t, c, now);
 	start_run_time(c, now);
 	member_update(p, t, c, SETTLE_NS / 2, now);
-	update_speed(t, c, now);
+	t->wake.serves /= 2;
+	power_begin(t, c, now);
 	home_update(p, t, c);
 	locks_tick(c->id);
 	poll_timers(now);
@@ -115,8 +116,9 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 		return true;
 	}
 	set_outside(from, t);
+	if (nr_runnable(c) == 1 || !yield_is_due(++t->wake.yields))
+		return false;
 	c->sched.yielded = true;
-	t->wake.yields++;
 	end_slice(from);
 	return false;
 }
@@ -132,12 +134,12 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	member_sleep(t, c, now);
 	keep_ledger(p, t, now);
 	account_sleep(&t->account);
-	t->wake.yields = t->wake.has_woken = 0;
+	t->wake.yields = t->wake.serves = t->wake.has_woken = 0;
 	warmth_sleep(t, c);
 	home_update(p, t, c);
 	exit_sleep(p, t);
 	locks_sleep(p, t, c);
-	power_sleep(p, t);
+	power_sleep(p, t, c);
 }
 
 void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
@@ -163,10 +165,10 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 		set_clock(c, clock_at_switch(c));
 	c->sched.stopped = (u64)p;
 	now = c->shown.clock;
-	if (!runnable && t->account.class == CLASS_ALONE)
-		charge_alone(t, c, now);
-	else
+	if (runnable)
 		charge(t, c, now);
+	else
+		charge_last(t, c, now);
 	note_stop(t, c, now);
 	if (!runnable) {
 		go_to_sleep(p, t, c, now);

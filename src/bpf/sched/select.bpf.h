@@ -85,13 +85,13 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 }
 
 static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t,
-				       struct cpu_ctx *here, const struct cpu_ctx *prev)
+				       const struct cpu_ctx *prev)
 {
 	bool saving = READ_ONCE(saving_power);
-	s32 cpu = saving ? claim_packed_cpu(p) : claim_affine_cpu(p, here, prev);
 	u32 reaches;
+	s32 cpu;
 
-	if (cpu >= 0)
+	if (saving && (cpu = claim_packed_cpu(p)) >= 0)
 		return cpu;
 	if (!has_classes && !saving && claim_if_idle(p, prev))
 		return prev->id;
@@ -99,24 +99,45 @@ static __always_inline s32 select_idle(struct task_struct *p, const struct task_
 	return reaches ? claim_idle_cpu(p, prev, reaches) : prev->id;
 }
 
+/*
+ * Partners that share a turn have looked for an idle CPU when it began, and the timer that ends it
+ * is set. So they go on following each other with no search, and with no enqueue().
+ */
+static __always_inline bool keeps_following(struct task_struct *p, struct task_ctx *t,
+					    struct cpu_ctx *here)
+{
+	u64 now;
+
+	if (t->cpu != here->id || !here->shown.turn.shared ||
+	    here->shown.turn.usual_ns >= HANDOFF_NS || !may_run_on(p, here) ||
+	    !can_follow(p, t, here, now = clock_now()))
+		return false;
+	follow_waker(p, t, here, now);
+	return true;
+}
+
 /* Tasks with one allowed CPU skip this callback. */
 s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake_flags)
 {
-	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev = cpu_ctx(prev_cpu);
+	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev;
 	struct task_ctx *t = task_ctx(p);
 	bool partner;
 	s32 cpu;
 
 	/* Older kernels ask at exec too, and no enqueue() follows. */
-	if (!here || !prev || !t || !(wake_flags & (SCX_WAKE_TTWU | SCX_WAKE_FORK)))
+	if (!here || !t || !(wake_flags & (SCX_WAKE_TTWU | SCX_WAKE_FORK)))
 		return prev_cpu;
 	note_wakeup(p, t, here);
-	prev = homeward(p, t, prev);
+	if (keeps_following(p, t, here))
+		return here->id;
+	if (!(prev = cpu_ctx(prev_cpu)))
+		return prev_cpu;
+	prev = origin_of(p, t, here, prev);
 	partner = t->wake.cause == CAUSE_PARTNER;
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
 	if (prev->place.llc != here->place.llc && joins_waker(p, here, prev, partner))
 		return here->id;
-	if ((cpu = select_idle(p, t, here, prev)) >= 0)
+	if ((cpu = select_idle(p, t, prev)) >= 0)
 		return cpu;
 	if (joins_waker(p, here, prev, partner))
 		return here->id;

@@ -11,11 +11,13 @@ enum cause {
 };
 
 struct task_wake {
-	u64 slept_ns;	/* before it woke alone */
+	u64 idle_ns;	/* for account_return(), while that is deferred */
 	s32 partner;	/* the pid that it woke last */
 	s32 creator;	/* the pid that forked it */
 	u32 yields;	/* in a row */
 	bool gave_way;	/* by a yield, and has not run since */
+	bool by_task;	/* it was last woken by one */
+	u8 serves;	/* for so many more ticks, it counts as one that wakes task after task */
 	bool has_woken; /* another, since it woke */
 	u8 cause;	/* left by select_cpu(), since enqueue() may run on another CPU */
 };

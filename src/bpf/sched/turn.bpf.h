@@ -80,12 +80,20 @@ static __always_inline int plan(struct cpu_ctx *c, u64 now)
 	return 0;
 }
 
+static __always_inline void charge_others(struct task_ctx *t, struct cpu_ctx *c, u64 ran_ns,
+					  u64 now)
+{
+	member_charge(t, c, ran_ns);
+	power_charge(c, ran_ns);
+	throttle_charge(t, c, ran_ns, now);
+}
+
 /* By the clock, since the kernel's own count can be short. */
 __noinline int charge(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	u64 ran_ns = take_run_time(t, c, now);
 
-	if (t->account.class == CLASS_ALONE)
+	if (t->account.class == CLASS_DEFERRED)
 		open_burst(t, c);
 	else if (!ran_ns)
 		return 0;
@@ -93,20 +101,23 @@ __noinline int charge(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 	count_urgency(t, c);
 	if (is_running(c))
 		turn_describe(&c->shown.turn, &t->account, rank_of(t), now);
-	member_charge(t, c, ran_ns);
-	power_charge(c, ran_ns);
-	throttle_charge(t, ran_ns, now);
+	charge_others(t, c, ran_ns, now);
 	return 0;
 }
 
-/* @t goes to sleep having had no rival, and no quota. */
-static __always_inline void charge_alone(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+/* @t goes to sleep. Its account stays deferred unless a pick among rivals is next. */
+static __always_inline void charge_last(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	u64 ran_ns = take_run_time(t, c, now);
+	bool rivals = nr_runnable(c) > 1 + c->sched.has_follower;
+	u64 ran_ns;
 
-	account_charge_alone(&t->account, &c->shown.runq, ran_ns);
-	member_charge(t, c, ran_ns);
-	power_charge(c, ran_ns);
+	if (t->account.class != CLASS_DEFERRED || (rivals && !c->sched.has_follower)) {
+		charge(t, c, now);
+		return;
+	}
+	ran_ns = take_run_time(t, c, now);
+	account_charge_deferred(&t->account, &c->shown.runq, ran_ns, rivals);
+	charge_others(t, c, ran_ns, now);
 }
 
 /* The kernel keeps the current task only while it has some slice. */
@@ -120,21 +131,25 @@ static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t,
 				      u64 now)
 {
 	struct turn *turn = &c->shown.turn;
+	bool allowed = t->member.limiter == ROOT_GROUP || shares_allowance(t, c);
 	u64 most_ns;
 
+	turn->serving = t->wake.serves;
 	turn->limited = t->member.limiter != ROOT_GROUP;
-	if (t->account.class == CLASS_ALONE && (nr_runnable(c) > 1 || turn->limited))
+	if (t->account.class == CLASS_DEFERRED && !turn->shared && nr_runnable(c) > 1)
 		open_burst(t, c);
 	/* A task that has the CPU to itself owes nobody anything. */
-	if (t->account.class != CLASS_ALONE && nr_runnable(c) == 1)
+	if (t->account.class != CLASS_DEFERRED && nr_runnable(c) == 1)
 		raise_level(c, t->account.vtime);
 	set_cpu_state(c, CPU_RUNNING);
-	start_run_time(c, now);
+	/* A follower starts at the very reading at which its partner has stopped. */
+	if (!turn->shared || now != c->charged_at)
+		start_run_time(c, now);
 	turn_describe(turn, &t->account, rank_of(t), now);
-	most_ns = turn->limited ? quota_begin(p, t, c, now) : NEVER_NS;
+	most_ns = allowed ? NEVER_NS : quota_begin(p, t, c, now);
 	if (most_ns)
 		exit_run(t);
-	if (!turn->shared && !turn->alone)
+	if (!turn->shared && !turn->deferred)
 		most_ns = at_most(most_ns, runway_ns(&t->account, &c->shown.runq));
 	turn_cut(turn, now + most_ns);
 	tickless_begin(p, t, c);

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The waker's side of a wake-up. It runs once, on the waker's CPU: in select_cpu() or, for a task
- * that skips that, in enqueue(). It changes no account but the wakee's, which nothing else can
- * reach.
+ * A wake-up. The waker's side runs once, on the waker's CPU: in select_cpu() or, for a task that
+ * skips that, in enqueue(). It changes no account but the wakee's, which nothing else can reach.
  */
 #pragma once
 
@@ -56,10 +55,12 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
 		kick(here->id, SCX_KICK_PREEMPT);
 	member_hand_over(waker, t);
-	if (waker->wake.partner == p->pid)
+	if (waker->wake.partner == p->pid) {
 		t->wake.cause = CAUSE_PARTNER;
-	else if (waker->wake.has_woken)
+	} else if (waker->wake.has_woken) {
+		waker->wake.serves = 2;
 		WRITE_ONCE(here->shown.turn.serving, true);
+	}
 	waker->wake.partner = p->pid;
 	waker->wake.has_woken = true;
 }
@@ -68,4 +69,52 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 static __always_inline u64 event_ns(const struct task_ctx *t, u64 now)
 {
 	return t->wake.cause == CAUSE_INTERRUPT ? time_delta(now, t->since) : 0;
+}
+
+/* The wakee @p joins the load of @c. Its account may be @deferred. */
+static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, struct cpu_ctx *c,
+				    bool deferred, u64 now)
+{
+	struct cpu_ctx *home = t->cpu == c->id ? c : cpu_ctx(t->cpu);
+
+	t->woken = deferred || t->state != STATE_NEW;
+	locks_wake(t, now);
+	if (home)
+		member_update(p, t, home, SETTLE_NS, now);
+	power_wake(t, now);
+	t->account.class = deferred ? CLASS_DEFERRED : CLASS_FAIR;
+	set_state(t, c, STATE_WAITING);
+	if (deferred) {
+		t->account.burst_ns = 0;
+		t->account.slice_ns = slice_of(p);
+		t->wake.idle_ns =
+			nr_runnable(c) > 1 + is_running(c) ? 0 : time_delta(now, t->since);
+	} else {
+		account_wake(&t->account, &c->shown.runq, slice_of(p), event_ns(t, now));
+		count_urgency(t, c);
+	}
+	t->wake.by_task = t->wake.cause >= CAUSE_TASK;
+	t->wake.cause = CAUSE_UNKNOWN;
+	t->since = now;
+	note_reason(p, t, c);
+}
+
+/* May @p, which the current task of @c is waking, have @c next? */
+static __always_inline bool can_follow(struct task_struct *p, const struct task_ctx *t,
+				       const struct cpu_ctx *c, u64 now)
+{
+	return t->wake.cause == CAUSE_PARTNER && t->state == STATE_ASLEEP && is_running(c) &&
+	       !c->sched.has_follower && !is_tickless(c) &&
+	       can_share(&c->shown.turn, rank_of(t), now) &&
+	       (shares_allowance(t, c) || !is_throttled(p, t, now));
+}
+
+/* @p is to have @c as soon as its waker sleeps. */
+static __always_inline void follow_waker(struct task_struct *p, struct task_ctx *t,
+					 struct cpu_ctx *c, u64 now)
+{
+	count(dispatch_next);
+	wake_up(p, t, c, true, now);
+	c->sched.has_follower = true;
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, KERNEL_SLICE_NS, 0);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * A task stays with its warm cache if that pays, and goes back to the node that has its memory. A
- * thread goes toward its process's LLC.
+ * Where a task belongs. It starts where there is most room, goes back to the node that has its
+ * memory, and stays with its warm cache if that pays. A thread goes toward its process's LLC.
  */
 #pragma once
 
@@ -16,40 +16,95 @@ static __always_inline bool is_same_node(const struct cpu_ctx *a, const struct c
 	return a->place.node == b->place.node;
 }
 
+/* The first CPU of LLC @index. */
+static __always_inline s32 first_cpu(u32 index)
+{
+	const struct llc_shape *shape = llc_shape(index);
+
+	return shape ? shape->cpus[0] : -1;
+}
+
+/* The CPU nearest to @c on @node, or @c itself if that node has none. */
+__noinline s32 nearest_on(u32 node, const struct cpu_ctx *c __arg_nonnull)
+{
+	u32 nth;
+
+	bpf_for(nth, 0, nr_llcs - 1) {
+		const struct llc_shape *shape = llc_shape(nth_nearest_llc(c, nth));
+
+		if (shape && shape->node == node)
+			return shape->cpus[0];
+	}
+	return c->id;
+}
+
+/* @p runs on @c. Its page faults are served there, unless its memory policy says otherwise. */
 static __always_inline void home_update(const struct task_struct *p, struct task_ctx *t,
 					const struct cpu_ctx *c)
 {
-	if (has_nodes)
-		home_learn(&t->topology.home, c->place.node, c->id, faults_of(p));
+	struct home *home = &t->topology.home;
+	const struct cpu_ctx *source = c;
+	s32 node;
+
+	if (!has_nodes)
+		return;
+	if ((node = policy_node_of(p, c->place.node)) != c->place.node)
+		source =
+			cpu_ctx(node == home->node && home->lead ? home->cpu : nearest_on(node, c));
+	if (source)
+		home_learn(home, source->place.node, source->id, faults_of(p));
+}
+
+/* @cpu if @p may use it, and otherwise @c. */
+static __always_inline struct cpu_ctx *if_allowed(struct task_struct *p, s32 cpu, struct cpu_ctx *c)
+{
+	struct cpu_ctx *other = cpu_ctx(cpu);
+
+	return other && !other->topology.offline && !is_nohz_full(other) && may_run_on(p, other)
+		       ? other
+		       : c;
 }
 
 /* @c, unless @p is abroad there. It is then the CPU on which @p last ran at home. */
 static __always_inline struct cpu_ctx *homeward(struct task_struct *p, const struct task_ctx *t,
 						struct cpu_ctx *c)
 {
-	struct cpu_ctx *home;
-
 	if (!has_nodes || !is_abroad(&t->topology.home, c->place.node))
 		return c;
-	home = cpu_ctx(t->topology.home.cpu);
-	return home && !home->topology.offline && may_run_on(p, home) ? home : c;
+	return if_allowed(p, t->topology.home.cpu, c);
 }
 
-/*
- * Claim an idle CPU in the LLC where the first thread of the process of @p last ran, if there is
- * room. Returns -1 if it is to stay in that of @prev.
- */
-static __always_inline s32 claim_affine_cpu(struct task_struct *p, struct cpu_ctx *here,
-					    const struct cpu_ctx *prev)
+/* A CPU of the LLC, among those near @c, that has most idle CPUs. A tie goes to the nearer. */
+__noinline s32 roomiest(const struct cpu_ctx *c __arg_nonnull)
 {
-	const struct cpu_ctx *near;
+	u32 most = idle_part(c->id);
+	s32 best = c->id;
 
-	if (nr_llcs == 1 || p->pid == p->tgid || ++here->topology.wakeups % GATHER_INTERVAL)
-		return -1;
-	near = cpu_ctx(cpu_of(p->group_leader));
-	if (!near || near->place.llc == prev->place.llc || !is_same_node(prev, near))
-		return -1;
-	return claim_cpu_beside(p, near);
+	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
+		s32 cpu = first_cpu(nth_nearest_llc(c, nth));
+		u32 part = idle_part(cpu);
+
+		best = part > most ? cpu : best;
+		most = at_least(most, part);
+	}
+	return best;
+}
+
+/* The CPU from which the wakee @p is placed. That is mostly @prev, where it last ran. */
+static __always_inline struct cpu_ctx *origin_of(struct task_struct *p, const struct task_ctx *t,
+						 struct cpu_ctx *here, struct cpu_ctx *prev)
+{
+	const struct cpu_ctx *first;
+
+	if (nr_llcs == 1 || READ_ONCE(saving_power))
+		return homeward(p, t, prev);
+	if (t->state == STATE_NEW)
+		return if_allowed(p, roomiest(prev), prev);
+	if (p->pid != p->tgid && !(++here->topology.wakeups % GATHER_INTERVAL) &&
+	    (first = cpu_ctx(cpu_of(p->group_leader))) && first->place.llc != prev->place.llc &&
+	    is_same_node(prev, first) && idle_part(first->id) >= UNIT / 2)
+		return if_allowed(p, first->id, prev);
+	return homeward(p, t, prev);
 }
 
 static __always_inline void warmth_sleep(struct task_ctx *t, const struct cpu_ctx *c)

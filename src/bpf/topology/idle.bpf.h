@@ -139,24 +139,20 @@ static __always_inline s32 claim_whole_core(struct task_struct *p, const struct 
 	return try_choice(p, near, WHOLE(near->place.core), &s);
 }
 
-/* Claim a whole idle core of the same class as @near and in its LLC, if at least half are idle. */
-__noinline s32 claim_cpu_beside(struct task_struct *p __arg_trusted,
-				const struct cpu_ctx *near __arg_nonnull)
+/* The part, in UNITs, of the CPUs of the class and the LLC of @cpu whose whole core is idle. */
+__noinline u32 idle_part(s32 cpu)
 {
-	struct bpf_cpumask *scratch = mask_at(&scratch_masks, bpf_get_smp_processor_id());
-	struct bpf_cpumask *cpus =
-		mask_at(&search_masks, search_index(near->place.llc, near->place.core, REACH_LLC));
+	struct bpf_cpumask *scratch = mask_at(&scratch_masks, bpf_get_smp_processor_id()), *cpus;
+	const struct cpu_ctx *c = cpu_ctx(cpu);
 	const struct cpumask *idle;
 
-	if (!scratch || !cpus || is_nohz_full(near))
-		return -1;
-	idle = scx_bpf_get_idle_cpumask();
+	if (!scratch || !c ||
+	    !(cpus = mask_at(&search_masks, search_index(c->place.llc, c->place.core, REACH_LLC))))
+		return 0;
+	idle = scx_bpf_get_idle_smtmask();
 	bpf_cpumask_and(scratch, cast_mask(cpus), idle);
 	scx_bpf_put_idle_cpumask(idle);
-	if (!has_room(bpf_cpumask_weight(cast_mask(scratch)), bpf_cpumask_weight(cast_mask(cpus))))
-		return -1;
-	bpf_cpumask_and(scratch, cast_mask(scratch), p->cpus_ptr);
-	return scx_bpf_pick_idle_cpu(cast_mask(scratch), has_smt ? SCX_PICK_IDLE_CORE : 0);
+	return bpf_cpumask_weight(cast_mask(scratch)) * UNIT / bpf_cpumask_weight(cast_mask(cpus));
 }
 
 /*

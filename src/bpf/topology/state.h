@@ -13,5 +13,6 @@ struct cpu_status {
 	bool has_dispatched;
 	bool tickless;	 /* its task is alone on a nohz_full CPU; other CPUs read it */
 	bool wants_core; /* its task should not share the core with idle work; likewise */
+	u64 core_offset; /* of its level, against its sibling's */
 	u32 wakeups;	 /* that this CPU has placed */
 };

@@ -15,8 +15,8 @@ static __always_inline void note_reason(const struct task_struct *p, struct task
 					const struct cpu_ctx *c)
 {
 	t->trace.debt_vt =
-		t->account.class == CLASS_ALONE ? 0 : time_delta(t->account.vtime, level_of(c));
-	if (t->account.class == CLASS_ALONE)
+		t->account.class == CLASS_DEFERRED ? 0 : time_delta(t->account.vtime, level_of(c));
+	if (t->account.class == CLASS_DEFERRED)
 		t->trace.reason = WAIT_BUSY;
 	else if (rank_of(t) != RANK_NORMAL)
 		t->trace.reason = WAIT_POLICY;

@@ -103,6 +103,33 @@ proptest! {
         }
     }
 
+    /// Whichever of two partners is picked, they hand the CPU back and forth for a quantum.
+    #[test]
+    fn partners_make_no_credit(level in moment(), nice in -5..=5, burst_ns in 5_000..200_000u64) {
+        let mut cpu = Accounts::new(level, &[0, nice, nice]);
+        let part = NICE_0 as f64 / (NICE_0 + cpu.tasks[1].share) as f64;
+        let (mut time, mut work, mut last) = (0, 0, 1);
+        while time < 2000 * MS {
+            cpu.wake(last);
+            let (index, ran_ns) = cpu.turn(burst_ns);
+            time += ran_ns;
+            if index == 0 {
+                work += ran_ns;
+                continue;
+            }
+            for _ in 0..MS / 2 / burst_ns {
+                last = 3 - last;
+                charge_deferred(&mut cpu.tasks[last], &mut cpu.q, burst_ns, true);
+                time += burst_ns;
+            }
+            last = 3 - last;
+            cpu.wake(last);
+            charge(&mut cpu.tasks[last], &mut cpu.q, 1);
+            cpu.count();
+        }
+        prop_assert!(work as f64 >= 0.7 * part * time as f64 - (30 * MS) as f64, "{work} of {time}");
+    }
+
     #[test]
     fn busy_tasks_get_their_shares_to_within_a_slice(level in moment(), nices in vec(-20..20, 2..12)) {
         let mut cpu = Accounts::new(level, &nices);
