@@ -60,6 +60,19 @@ __noinline u64 pressure_on(s32 cpu)
 	       (bpf_core_field_exists(irq->avg_irq) ? irq->avg_irq.util_avg : 0);
 }
 
+struct rq___core {
+	unsigned int core_enabled;
+} __attribute__((preserve_access_index));
+
+/* Under core scheduling a task that has been picked may still wait, for the other thread. */
+static __always_inline bool has_core_scheduling(s32 cpu)
+{
+	struct rq___core *rq = NULL;
+
+	return has_smt && bpf_core_field_exists(rq->core_enabled) &&
+	       (rq = (void *)run_queue(cpu)) && rq->core_enabled;
+}
+
 /* It came with the change that moved the bits of a hard interrupt, which bpf_in_hardirq() misses.
  */
 extern unsigned long local_interrupt_disable_state __ksym __weak;

@@ -204,7 +204,8 @@ static __always_inline bool call_for_help(struct task_struct *p, const struct ta
 static __always_inline void advertise(struct task_struct *p, const struct task_ctx *t,
 				      struct cpu_ctx *c, u64 now)
 {
-	if (is_pinned(p))
+	/* One that may no longer use @c is about to be moved by the kernel. */
+	if (is_pinned(p) || !may_run_on(p, c))
 		return;
 	enlist(c);
 	if (has_timers && is_held(c) && turn_wait_ns(&c->shown.turn, now) < cost_of_move(t, c, c)) {
