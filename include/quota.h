@@ -66,6 +66,19 @@ static inline u64 quota_expire(const struct quota *q, u64 paid_at, u64 now)
 			  quota_step_at(q, now) + q->step_ns - (q->period_us + burst_us) * USEC);
 }
 
+/*
+ * The moment under a @new limit. A first one starts with one period's worth. A change gives
+ * nothing, or frequent ones would lift the limit, but a debt is never repaid more slowly for it.
+ */
+static inline u64 quota_carry_over(const struct quota *old, const struct quota *new, u64 paid_at,
+				   u64 now)
+{
+	if (!old->quota_us)
+		return now - new->period_us *USEC;
+	return time_earlier(
+		paid_at, now + quota_cost_ns(new, quota_worth_ns(old, time_delta(paid_at, now))));
+}
+
 /* How long each of @runners tasks may run before the group has used up the present step. */
 static inline u64 quota_runway_ns(const struct quota *q, u64 paid_at, u64 runners, u64 now)
 {

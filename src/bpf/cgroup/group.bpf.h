@@ -39,9 +39,10 @@ static __always_inline struct group *group(u64 id)
 
 static void set_quota(struct group *g, const struct group_settings *s, u64 id, u64 now)
 {
-	/* A new limit starts with one period's worth, and with no debt from the old one. */
-	WRITE_ONCE(g->paid_at, now - s->period_us * USEC);
+	struct quota old = g->quota;
+
 	quota_init(&g->quota, s->quota_us, s->period_us, s->burst_us, id);
+	WRITE_ONCE(g->paid_at, quota_carry_over(&old, &g->quota, g->paid_at, now));
 }
 
 /* Each visit does this, so a write to a cgroup's file costs the scheduler nothing. */

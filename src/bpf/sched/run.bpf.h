@@ -13,7 +13,8 @@ static __always_inline bool needs_new_reading(const struct task_ctx *t, const st
 					      const struct task_struct *prev)
 {
 	/* Releasing throttled tasks is work that their quota should not pay for. */
-	if ((t->member.limiter != ROOT_GROUP && !c->sched.has_follower) || has_core_scheduling(c->id))
+	if ((t->member.limiter != ROOT_GROUP && !c->sched.has_follower) ||
+	    has_core_scheduling(c->id))
 		return true;
 	/* The reading that put a task here serves too, unless a wake-up has to be timed from it. */
 	if (t->since == c->shown.clock)

@@ -8,12 +8,11 @@
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
-/* Should @p wait for its waker, which woke it last time too if it is its @partner? */
+/* Is the task that wakes @p on @here about to leave it that CPU? */
 static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
-					const struct cpu_ctx *prev, bool partner)
+					const struct cpu_ctx *prev)
 {
-	return partner &&
-	       should_join_waker(&here->shown.turn, nr_runnable(here), nr_runnable(prev)) &&
+	return should_join_waker(&here->shown.turn, nr_runnable(here), nr_runnable(prev)) &&
 	       is_same_node(prev, here) && may_run_on(p, here);
 }
 
@@ -135,11 +134,13 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	prev = origin_of(p, t, here, prev);
 	partner = t->wake.cause == CAUSE_PARTNER;
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
-	if (prev->place.llc != here->place.llc && joins_waker(p, here, prev, partner))
+	if (partner && prev->place.llc != here->place.llc && joins_waker(p, here, prev))
 		return here->id;
 	if ((cpu = select_idle(p, t, prev)) >= 0)
 		return cpu;
-	if (joins_waker(p, here, prev, partner))
+	/* A waker that wakes several leaves its CPU to only the first. */
+	if ((partner || (t->wake.cause == CAUSE_TASK && nr_runnable(here) == 1)) &&
+	    joins_waker(p, here, prev))
 		return here->id;
 	if ((cpu = claim_busy_cpu(p, t, prev)) >= 0)
 		return cpu;
