@@ -71,11 +71,12 @@ fn a_task_is_throttled_on_its_way_to_user_space() -> Result<()> {
     expect_near("CPUs", used[0], 0.05, 0.12)
 }
 
-/// Two holders at nice 19 are due 0.015 CPUs, and rescues may add 0.012.
+/// Two holders at nice 19 are due 0.015 CPUs, and rescues may add 0.012. Each of the bystander's 200
+/// writes a second may also pay for a boost of 0.5 ms. Equal to the hogs, they would have 0.8.
 fn a_low_weight_lock_holder_is_let_finish() -> Result<()> {
     let check = |figures: Figures, due: f64| {
         expect("longest", figures["max"], ..LONGEST_US)?;
-        expect("CPUs", figures["holders"], ..due + 0.03)
+        expect("CPUs", figures["holders"], ..due + 0.012 + 0.1)
     };
     check(locks::with_policy(Policy::Nice(19))?, 0.015)?;
     check(locks::with_policy(Policy::Idle)?, 0.0)?;
