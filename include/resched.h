@@ -157,14 +157,15 @@ static __always_inline bool is_victim_of(const struct claimant *who, const struc
 
 /*
  * May a wakee follow its partner, which has @turn, with no pick between them? One that wakes it
- * soon after starting is likely to sleep next, unless its bursts are long. Partners share a
- * quantum, which saves the queue on most of their switches. The turn then ends within another, by
- * timer, in case the waker stays.
+ * soon after starting is likely to sleep next, unless its bursts are long, or this one is. Partners
+ * share a quantum, which saves the queue on most of their switches. The turn then ends within
+ * another, by timer, in case the waker stays.
  */
 static inline bool can_share(const struct turn *turn, enum rank rank, u64 now)
 {
 	return !time_after(now, turn->started_at + QUANTUM_NS) && rank >= turn->rank &&
-	       turn->usual_ns <= SLICE_NS && !time_after(now + QUANTUM_NS, turn->ends_at);
+	       at_least(turn->usual_ns, time_delta(now, turn->woke_at)) <= SLICE_NS &&
+	       !time_after(now + QUANTUM_NS, turn->ends_at);
 }
 
 static inline void turn_share(struct turn *turn, u64 now)

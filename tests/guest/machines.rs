@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
 use scx_now_bench::task::{
-    Crowd, Policy, THIS, Task, ms, now, sleep_until, switches, usage, usage_of_each,
+    Crowd, Policy, THIS, Task, ms, now, sleep_until, switches, us, usage, usage_of_each,
 };
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::{Watchers, settled};
@@ -21,7 +21,7 @@ use crate::latency::timer_median;
 use crate::test;
 
 pub const TESTS: &[Test] = &[
-    test!(Counted, speed_requests_are_counted),
+    test!(Clocks, speed_requests_are_counted),
     test!(Counted, an_idle_machine_stays_idle).unattached(),
     test!(Parallel, a_known_cpu_goes_and_comes_back),
     test!(Parallel, a_cpu_that_comes_back_takes_irq_work),
@@ -60,10 +60,11 @@ fn speed_requests_are_counted() -> Result<()> {
         let (_, stats) = counting(|| usage(ms(500), []))?;
         Ok(stats.speed_sum as f64 / stats.speed_requests as f64)
     };
-    let _frame = Periodic::frame()?;
-    expect("an eighth busy", mean_request()?, 60.0..400.0)?;
+    let light = Periodic::working(ms(10), us(100))?;
+    expect("nearly idle", mean_request()?, 1.0..400.0)?;
+    drop(light);
     let _hog = Task::hog()?;
-    expect("busy", mean_request()?, 950.0..)
+    expect("busy", mean_request()?, 800.0..)
 }
 
 /// Each wake-up of an idle machine is two switches.

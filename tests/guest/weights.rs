@@ -8,7 +8,7 @@ use std::thread::{self, sleep};
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::sync::Helpers;
-use scx_now_bench::task::{Crowd, THIS, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{Crowd, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::settled;
 use scx_now_bench::workloads::{WARM_UP, server};
@@ -143,14 +143,16 @@ fn a_weight_change_costs_the_same_among_many_tasks() -> Result<()> {
         let crowd = group.inside(|| crowd(threads, at))?;
         let hogs = Crowd::hogs(n())?;
         sleep_until(at + WARM_UP);
-        let before = THIS.cpu_time()?;
+        let mut spans = Vec::new();
         for write in 0..50 {
+            let start = now();
             group.set("cpu.weight", 100 + write % 2)?;
+            spans.push(now() - start);
             sleep(ms(10));
         }
-        let spent = THIS.cpu_time()? - before;
         drop((crowd, hogs));
-        Ok(spent.as_secs_f64() * 1e6 / 50.0)
+        spans.sort();
+        Ok(spans[25].as_secs_f64() * 1e6)
     };
     let few = cost_us(20)?;
     expect("growth", cost_us(2000)? / few, ..1.5)

@@ -11,8 +11,8 @@ use crate::bpf::{DispatchedTask, QueuedTask};
 struct Runq {
     level: u64,
     load: u64,
-    /// Only urgent tasks use these, and no task is urgent here.
-    pool: [u64; 4],
+    /// Only urgent tasks and partners use these, and there are none here.
+    pool: [u64; 5],
 }
 
 /// `struct account` there.

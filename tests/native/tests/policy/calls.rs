@@ -38,6 +38,8 @@ by_reference! {
     claim = claimant_of(a: &account, q: &runq, rank: rank, by_task: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
+    may_follow = can_share(turn: &turn, rank: rank, now: u64) -> bool;
+    carry_over = quota_carry_over(old: &quota, new: &quota, paid_at: u64, now: u64) -> u64;
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
     learn_home = home_learn(home: &mut home, node: u32, cpu: i32, faults: u32);
     abroad = is_abroad(home: &home, node: u32) -> bool;

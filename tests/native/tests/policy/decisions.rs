@@ -79,6 +79,23 @@ proptest! {
     }
 
     #[test]
+    fn no_wakee_follows_a_hog(now in moment(), usual_ns in 0..3 * MS, burst_ns in 0..100 * MS) {
+        let waker = account { usual_ns, burst_ns, ..task(0, NICE_0, 2 * MS) };
+        let (started_at, ends_at) = (now, now.wrapping_add(2 * MS));
+        let turn = turn { started_at, ends_at, ..turn_of(&waker, rank::RANK_NORMAL, now) };
+        prop_assert_eq!(may_follow(&turn, rank::RANK_NORMAL, now), burst_ns <= 3 * MS);
+    }
+
+    #[test]
+    fn a_change_of_quota_refills_nothing(now in moment(), quotas in [1000..400_000u64, 1000..400_000], ahead in 0..50 * MS) {
+        let [old, new] = quotas.map(|quota_us| quota_of(quota_us, 100_000, 0, 0));
+        let paid_at = now.wrapping_add(ahead);
+        prop_assert!((0..=ahead as i64).contains(&time_offset(carry_over(&old, &new, paid_at, now), now)));
+        let rested_at = now.wrapping_sub(ahead);
+        prop_assert_eq!(carry_over(&old, &new, rested_at, now), rested_at);
+    }
+
+    #[test]
     fn a_few_yields_are_free_and_a_loop_gives_way(level in moment(), debt in 0..20 * MS) {
         let yielder = task(level.wrapping_sub(15 * MS), NICE_0, MS);
         let hog = [task(level.wrapping_add(debt), NICE_0, 20 * MS)];
