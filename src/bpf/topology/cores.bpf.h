@@ -55,7 +55,7 @@ static s32 create_mask(void *map, u32 index)
 struct need {
 	enum core core;
 	bool misfit; /* it leaves an idle CPU, and even its cache, for one of a better class */
-	bool roams;  /* and even its node, since it has no memory there */
+	bool roams;  /* it leaves its node for a better core, since it has no memory there */
 	bool frugal; /* it is light, and power is being saved */
 };
 
@@ -75,7 +75,7 @@ __noinline int need_of(struct task_struct *p __arg_trusted, struct need *out __a
 	clamped = is_clamped(clamp, own_sizes);
 	out->core = wanted_core(saving && !heavy, clamp, own_sizes);
 	out->misfit = heavy || saving || clamped;
-	out->roams = out->misfit && !is_abroad(&t->topology.home, -1);
+	out->roams = !is_abroad(&t->topology.home, -1);
 	out->frugal = saving && !heavy && !(clamped && clamp.min);
 	return 0;
 }
