@@ -32,6 +32,12 @@ const VERSION_2: &str = r#"{"version":2,"kernel":"7.3","platform":"emulation","h
 "heap":[],"hz":250,"versions":{"scx_flash":"1.1.4"},"others":[{"version":2,"kernel":"6.18",
 "platform":"emulation","host_cpu":"x","samples":[],"heap":[],"hz":250,"versions":{},"others":[]}]}"#;
 
+/// And for version 3, which added machines.
+const VERSION_3: &str = r#"{"version":3,"kernel":"7.3","platform":"emulation","host_cpu":"x","samples":[
+{"mode":"caches","workload":"pong","scheduler":"now","round":0,"outcome":{"figures":{"path":1418}}},
+{"mode":"siblings","workload":"frame-idlers","scheduler":"now","round":0,"outcome":"ejected"}],
+"heap":[],"hz":250,"versions":{},"others":[]}"#;
+
 fn load(text: &str) -> Result<Results> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, text)?;
@@ -89,9 +95,11 @@ fn other_files_are_refused_with_the_reason() {
 }
 
 #[test]
-fn version_2_opens_whole() -> Result<()> {
-    let again = serde_json::to_string(&load(VERSION_2)?)?.replace(".0}", "}");
-    assert_eq!(again, VERSION_2.replace('\n', ""));
+fn versions_2_and_3_open_whole() -> Result<()> {
+    for text in [VERSION_2, VERSION_3] {
+        let again = serde_json::to_string(&load(text)?)?.replace(".0}", "}");
+        assert_eq!(again, text.replace('\n', ""));
+    }
     Ok(())
 }
 

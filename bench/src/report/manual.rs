@@ -11,6 +11,7 @@ use super::{cell, preamble, section, standing, write};
 use crate::contenders::{EEVDF, NOW};
 use crate::plan::HEADLINE;
 use crate::results::{Mode, Results};
+use crate::workloads::{programs, switchers};
 
 const BEGIN: &str = "<!-- The rest is written by `make bench-docs`. -->\n";
 
@@ -27,18 +28,27 @@ fn tables(results: &Results) -> String {
     let is_headline = |row: &&Row| {
         [Mode::Lockstep, Mode::Caches].contains(&row.mode) && HEADLINE.contains(&row.workload)
     };
-    let is_program = |row: &&Row| row.mode == Mode::Programs;
+    let is_program = |row: &&Row| {
+        let mut all = programs::WORKLOADS.iter().chain(switchers::WORKLOADS);
+        row.mode != Mode::Real && all.any(|(name, _)| *name == row.workload)
+    };
+    let is_large = |row: &&Row| row.mode == Mode::Nodes || row.workload == "pod";
+    // These would lengthen the page by half, and `--from` prints them.
+    let is_shown = |row: &&Row| {
+        !(row.workload.contains("-units") && ["moves", "interrupts"].contains(&row.figure))
+    };
     let worse = standing::ratios(results).into_iter().filter(|it| it.standing == Ordering::Less);
     let worse = worse.filter_map(|it| ROWS.iter().find(|row| row.name() == it.name));
     [
         standing::summary(results),
         preamble(results),
         table(results, "Headline rows", ROWS.iter().filter(is_headline)),
-        table(results, "Real programs", ROWS.iter().filter(is_program)),
+        table(results, "Real programs", ROWS.iter().filter(is_program).filter(is_shown)),
+        table(results, "Large machines", ROWS.iter().filter(is_large)),
         table(
             results,
             "The other rows that are worse",
-            worse.filter(|row| !is_headline(row) && !is_program(row)),
+            worse.filter(|row| !is_headline(row) && !is_program(row) && !is_large(row)),
         ),
     ]
     .concat()
