@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "resched.h"
+#include "balance.h"
 
 enum verdict {
 	VERDICT_SKIP,
@@ -35,14 +35,13 @@ static inline u64 yielded_key(u64 level)
 }
 
 /*
- * A switch costs as much as some ten yields that do nothing, and what the task waits for may come
- * meanwhile. So only one in so many is worth a pick.
+ * Is a yield worth a pick, after @ignored that were not? A switch costs as much as some ten yields
+ * that do nothing, and what the task waits for may come meanwhile. So one that has only just got
+ * the CPU keeps it for a few.
  */
-#define YIELDS_A_PICK 4
-
-static inline bool yield_is_due(u32 yields)
+static inline bool is_worth_a_pick(const struct turn *turn, u32 ignored, u64 now)
 {
-	return yields % YIELDS_A_PICK == 0;
+	return ignored >= 3 || time_after(now, turn->started_at + HANDOFF_NS);
 }
 
 static inline bool pick_admits(struct pick *pick, const struct account *a)

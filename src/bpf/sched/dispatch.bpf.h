@@ -94,7 +94,7 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev, u64 now)
 {
 	const struct account *account = prev ? &prev->account : NULL;
-	u32 yields = prev && c->sched.yielded ? prev->wake.yields / YIELDS_A_PICK : 0;
+	u32 yields = prev && c->sched.yielded ? prev->wake.yields : 0;
 	enum verdict verdict;
 	struct pick pick;
 

@@ -117,8 +117,10 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 		return true;
 	}
 	set_outside(from, t);
-	if (nr_runnable(c) == 1 || !yield_is_due(++t->wake.yields))
+	if (nr_runnable(c) == 1 || !is_worth_a_pick(&c->shown.turn, t->wake.ignored++, clock_now()))
 		return false;
+	t->wake.ignored = 0;
+	t->wake.yields++;
 	c->sched.yielded = true;
 	end_slice(from);
 	return false;

@@ -15,6 +15,7 @@ struct task_wake {
 	s32 partner;	/* the pid that it woke last */
 	s32 creator;	/* the pid that forked it */
 	u32 yields;	/* in a row */
+	u8 ignored;	/* yields, since the last that was worth a pick */
 	bool gave_way;	/* by a yield, and has not run since */
 	bool by_task;	/* it was last woken by one */
 	u8 serves;	/* for so many more ticks, it counts as one that wakes task after task */
