@@ -16,7 +16,7 @@ use scx_now_bench::workloads::shares::{Watchers, settled};
 use scx_now_bench::workloads::tools::shell;
 use scx_now_bench::workloads::{WARM_UP, interrupts};
 
-use crate::harness::{Test, counting, expect, expect_near, start, totals};
+use crate::harness::{Test, counting, expect, expect_near, n, start, totals};
 use crate::latency::timer_median;
 use crate::test;
 
@@ -63,8 +63,8 @@ fn speed_requests_are_counted() -> Result<()> {
     let light = Periodic::working(ms(10), us(100))?;
     expect("nearly idle", mean_request()?, 1.0..400.0)?;
     drop(light);
-    let _hog = Task::hog()?;
-    expect("busy", mean_request()?, 800.0..)
+    let _hogs = Crowd::hogs(n())?;
+    expect("busy", mean_request()?, 950.0..)
 }
 
 /// Each wake-up of an idle machine is two switches.

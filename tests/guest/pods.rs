@@ -54,6 +54,8 @@ fn the_quota_that_ran_out_is_named_with_who_spent_it() -> Result<()> {
     let node = Cgroup::top()?;
     let (pod, other) = (Pod::start(&node)?, node.child("bystander")?);
     let _bystanders = other.hogs(n())?;
+    // Who spends a quota is known only once its tasks have first reported.
+    sleep(ms(200));
     // A job of the service can take in two waits. One of no length has only that for its wake-up.
     let timer = pod.cgroups[0].inside(|| Periodic::timer(ms(5)))?;
     timer.measure(200)?;
