@@ -151,9 +151,10 @@ fn a_quota_holds_a_hundred_levels_down() -> Result<()> {
     let deepest = line.last().context("no cgroup")?;
     let (hogs, others) = (deepest.hogs(4 * n())?, top.child("plain")?);
     let [deep, plain] = settled([&hogs, &others.hogs(n())?])?;
-    expect_near("ratio", deep / plain, 1.0, 0.1)?;
+    // Visits to a hundred groups take up to a tenth of a task's time, in which it does no work.
+    expect("ratio", deep / plain, 0.85..=1.1)?;
     deepest.set("cpu.max", "20000 100000")?;
-    expect_near("CPUs", settled([&hogs])?[0], 0.2, 0.1)
+    expect("CPUs", settled([&hogs])?[0], 0.165..=0.21)
 }
 
 pub fn map_named(name: &str) -> Result<MapHandle> {

@@ -42,7 +42,8 @@ fn a_throttled_lock_holder_is_let_finish() -> Result<()> {
     let group = Cgroup::top()?.with("cpu.max", "5000 100000")?;
     let figures = locks::contend(ms(8000), |task| group.add(task))?;
     expect("longest", figures["max"], ..LONGEST_US)?;
-    expect_near("CPUs", figures["holders"], 0.05, 0.05)
+    // The switches of 200 boosts a second use up to a twentieth of so small a quota.
+    expect("CPUs", figures["holders"], 0.045..=0.0525)
 }
 
 /// Throttled monitors read another process's page tables. They share its `mmap_lock`, so the lock
