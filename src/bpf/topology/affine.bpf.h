@@ -74,19 +74,23 @@ static __always_inline struct cpu_ctx *homeward(struct task_struct *p, const str
 	return if_allowed(p, t->topology.home.cpu, c);
 }
 
-/* A CPU of the LLC, among those near @c, that has most idle CPUs. A tie goes to the nearer. */
-__noinline s32 roomiest(const struct cpu_ctx *c __arg_nonnull)
+/*
+ * A CPU of the LLC, among those near @c, that has most idle cores. A tie goes to the nearer. The
+ * task that was last started from @here may not show yet, so its LLC is passed over.
+ */
+__noinline s32 roomiest(const struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *here __arg_nonnull)
 {
 	u32 most = idle_part(c->id);
 	s32 best = c->id;
 
 	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
 		s32 cpu = first_cpu(nth_nearest_llc(c, nth));
-		u32 part = idle_part(cpu);
+		u32 part = cpu + 1 == here->topology.started_on ? 0 : idle_part(cpu);
 
 		best = part > most ? cpu : best;
 		most = at_least(most, part);
 	}
+	here->topology.started_on = best + 1;
 	return best;
 }
 
@@ -99,7 +103,7 @@ static __always_inline struct cpu_ctx *origin_of(struct task_struct *p, const st
 	if (nr_llcs == 1 || READ_ONCE(saving_power))
 		return homeward(p, t, prev);
 	if (t->state == STATE_NEW)
-		return if_allowed(p, roomiest(prev), prev);
+		return if_allowed(p, roomiest(prev, here), prev);
 	if (p->pid != p->tgid && !(++here->topology.wakeups % GATHER_INTERVAL) &&
 	    (first = cpu_ctx(cpu_of(p->group_leader))) && first->place.llc != prev->place.llc &&
 	    is_same_node(prev, first) && idle_part(first->id) >= UNIT / 2)
