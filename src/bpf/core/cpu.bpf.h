@@ -56,7 +56,10 @@ struct cpu_ctx {
 
 	struct cpu_shown shown __cacheline_aligned;
 
-	/* The rest is under the run queue lock. */
+	/*
+	 * The rest is under the run queue lock, but for what this CPU's own select_cpu() writes
+	 * with interrupts off: its notes on placement, and sched.has_follower.
+	 */
 	u64 charged_at __cacheline_aligned;
 	u64 stolen_ns;	  /* until then */
 	u64 ktime_offset; /* of our clock, if the next switch will not read that; or 0 */
@@ -118,6 +121,7 @@ static __always_inline bool is_nohz_full(const struct cpu_ctx *c)
 	return has_nohz_full && (c->place.traits & CPU_NOHZ_FULL);
 }
 
+/* A task that has only disabled migration may pass. Ask is_pinned() before moving a waiter. */
 static __always_inline bool may_run_on(const struct task_struct *p, const struct cpu_ctx *c)
 {
 	return p->nr_cpus_allowed == nr_cpus || bpf_cpumask_test_cpu(c->id, p->cpus_ptr);
