@@ -11,7 +11,7 @@ use crate::scenario::{Group, Scenario, is_within, parent_of};
 
 const IDLE_WEIGHT: f64 = 3.0;
 
-fn thread_weight(program: &Program) -> f64 {
+pub fn thread_weight(program: &Program) -> f64 {
     if program.policy == Class::Idle { IDLE_WEIGHT } else { 1024.0 / 1.25_f64.powi(program.nice) }
 }
 

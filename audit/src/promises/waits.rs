@@ -156,9 +156,15 @@ fn local_part(it: &Evidence, world: &World, program: usize, wait: &Wait, span: &
 pub fn long_waits(it: &Evidence) -> Vec<Finding> {
     let check = |(index, thread, wait): (usize, &Thread, &Wait)| {
         let around = wait.span.start - GRACE..wait.span.end;
+        let worlds = it.worlds(&wait.span);
+        let weight = |world: &World| arithmetic::thread_weight(world.program(index));
         let excess = |world: &World| {
-            let part =
+            let mut part =
                 share(it, world, index, &around).min(local_part(it, world, index, wait, &around));
+            // While a weight goes to and fro, the program's other threads may have the greater.
+            if world.program(index).threads > 1 {
+                part *= weight(world) / worlds.iter().map(weight).fold(0.0, f64::max);
+            }
             // One slice is repaid before it is due, and it may be served at the end of the next.
             let turn = 2.0 * it.slice_of(world.program(index)) as f64 / part;
             let bound = (ANY_WAIT as f64 + turn).min(LONGEST_WAIT as f64);
@@ -167,8 +173,7 @@ pub fn long_waits(it: &Evidence) -> Vec<Finding> {
             let own_wait = length(&wait.span) - excused.unwrap_or(0);
             (if world.has_quota(index) { 0.0 } else { own_wait as f64 / bound }, bound)
         };
-        let (excess, bound) =
-            it.worlds(&wait.span).iter().map(excess).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (excess, bound) = worlds.iter().map(excess).min_by(|a, b| a.0.total_cmp(&b.0))?;
         Some(Finding {
             promise: 3,
             text: format!("{}, where the bound is {}", describe(thread, wait), in_ms(bound as i64)),
