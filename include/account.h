@@ -327,12 +327,16 @@ static inline void account_renew(struct account *a, const struct runq *q, u64 sl
 		a->class = CLASS_FAIR;
 }
 
-/* It goes to sleep. One long burst must not be remembered for ever. */
+/* Over some eight times; 0 stands for none yet. One long time must not be remembered for ever. */
+static inline u64 average_with(u64 average_ns, u64 ns)
+{
+	ns = at_least(at_most(ns, EQUAL_FACTOR * SLICE_NS), 1);
+	return average_ns ? (7 * average_ns + ns) / 8 : ns;
+}
+
 static inline void account_sleep(struct account *a)
 {
-	u64 burst_ns = at_least(at_most(a->burst_ns, EQUAL_FACTOR * SLICE_NS), 1);
-
-	a->usual_ns = a->usual_ns ? (7 * a->usual_ns + burst_ns) / 8 : burst_ns;
+	a->usual_ns = average_with(a->usual_ns, a->burst_ns);
 }
 
 /*
@@ -340,14 +344,14 @@ static inline void account_sleep(struct account *a)
  * for that. So a task that an interrupt wakes may borrow from the reserve for a quantum, if that is
  * all it wants, and it uses under half of its part of the CPU.
  */
-static inline bool is_event(const struct account *a, const struct runq *q, u64 slept_ns)
+static inline bool is_event(const struct account *a, const struct runq *q, u64 period_ns)
 {
 	return usual_ns(a) <= QUANTUM_NS &&
-	       2 * to_vt(usual_ns(a), a->share) <= to_vt(slept_ns, at_least(q->load, a->share));
+	       2 * to_vt(usual_ns(a), a->share) <= to_vt(period_ns, at_least(q->load, a->share));
 }
 
 /*
- * It has returned to @q. @event_ns is how long it slept if an interrupt woke it, and otherwise 0.
+ * It has returned to @q. If an interrupt woke it, @event_ns is the time since it last woke. Else 0.
  * Credit is spent only through the pool, so what is too little for a turn is lost.
  */
 static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns, u64 event_ns)

@@ -100,7 +100,7 @@ static inline void warmth_learn(struct warmth *w, u64 burst_ns, bool moved)
 	if (moved)
 		w->moved_ns = at_most(burst_ns, (3 * w->moved_ns + burst_ns) / 4);
 	else
-		w->stayed_ns = w->stayed_ns ? (7 * w->stayed_ns + burst_ns) / 8 : burst_ns;
+		w->stayed_ns = average_with(w->stayed_ns, burst_ns);
 }
 
 /*
@@ -185,11 +185,31 @@ static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
 	return 2 * other_load <= prev_load;
 }
 
-/*
- * With no CPU idle, should a wakee follow its waker on the same CPU? A waker whose whole burst is
- * short is about to sleep. Partners come together unless that crowds them.
- */
-static inline bool should_join_waker(const struct turn *waker, u32 nr_here, u32 nr_prev)
+/* The part of a burst after the task has first woken another; or all of it, if it wakes none. */
+struct tail {
+	u64 from_ns;  /* where that began in this burst, or 0 */
+	u64 usual_ns; /* the average, or 0 before the first */
+};
+
+/* It wakes a task, having run for @burst_ns. Returns for how long it is likely to run on. */
+static inline u64 tail_begin(struct tail *tail, u64 burst_ns)
 {
-	return waker->usual_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
+	tail->from_ns = tail->from_ns ? tail->from_ns : burst_ns | 1;
+	return tail->usual_ns ? tail->usual_ns : NEVER_NS;
+}
+
+/* It goes to sleep. */
+static inline void tail_end(struct tail *tail, u64 burst_ns)
+{
+	tail->usual_ns = average_with(tail->usual_ns, time_delta(burst_ns, tail->from_ns));
+	tail->from_ns = 0;
+}
+
+/*
+ * With no CPU idle, should a wakee follow its waker on the same CPU? One with a short @tail_ns is
+ * about to leave that. Partners come together unless that crowds them.
+ */
+static inline bool should_join_waker(u64 tail_ns, u32 nr_here, u32 nr_prev)
+{
+	return tail_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
 }

@@ -2,8 +2,8 @@
 /*
  * When a CPU picks again.
  *
- * Invariant: one moment. A pick begins a turn, and sets the moment at which that ends. Until the
- * next pick the moment only ever comes nearer, and it is never further than a default slice. So
+ * Invariant: one moment. A pick begins a turn, and sets the moment at which that ends. While any
+ * task waits the moment only ever comes nearer, and it is never further than a default slice. So
  * whatever happens to the current task, no waiter has to wait longer than that for a pick.
  *
  * A task that wants the CPU either takes it at once or waits for that pick. preempts() is the only
@@ -95,24 +95,38 @@ struct claimant {
 	u64 share;
 	u64 request_ns;
 	u64 most_load; /* of a CPU that it may move to */
+	u64 easy_load; /* of a CPU that it would rather wait on; see easy_load() */
 	u8 rank;
 	u8 class;
 	bool by_task; /* it was woken by one */
 	bool in_debt; /* by more than a slice */
 };
 
+/* @q is its own CPU, where it may be @waiting already. */
 static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
-						   enum rank rank, bool by_task)
+						   enum rank rank, bool by_task, bool waiting)
 {
+	u64 rivals_load = time_delta(q->load, waiting ? a->share : 0);
+
 	return (struct claimant){
 		.by_task = by_task,
 		.share = a->share,
 		.request_ns = request_ns(a),
-		.most_load = a->class == CLASS_EVENT ? NEVER_NS : q->load + a->share,
+		.most_load = a->class == CLASS_EVENT ? NEVER_NS : rivals_load + a->share / 2,
 		.rank = rank_with(a, rank),
 		.class = a->class,
 		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
+}
+
+/*
+ * A pool makes one CPU fair, but a heavy task may be due all of its CPU, and would meet a full pool
+ * wherever it moved. So a wakee borrows on @own only if no CPU weighs half of what it would pass
+ * there. What a light one takes is too little to matter.
+ */
+static inline u64 easy_load(const struct account *a, const struct runq *own)
+{
+	return a->class == CLASS_EVENT ? 0 : time_delta(own->load, own->urgent_load) / 2;
 }
 
 /* Is a CPU with @load as good as idle to a task with @share? */
@@ -149,10 +163,17 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 static __always_inline bool is_victim_of(const struct claimant *who, const struct turn *turn,
 					 const struct runq *q, u64 now)
 {
-	if (is_nearly_idle(q->load, who->share) && who->rank >= turn->rank)
+	if ((is_nearly_idle(q->load, who->share) || q->load <= who->easy_load) &&
+	    who->rank >= turn->rank)
 		return true;
 	return q->load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) &&
 	       preempts(who, turn, q, now);
+}
+
+/* With no @rivals and no quota, a pick could only choose the follower, so following is one. */
+static inline bool is_uncontested(const struct turn *turn, bool rivals)
+{
+	return !rivals && !turn->limited;
 }
 
 /*
@@ -161,17 +182,18 @@ static __always_inline bool is_victim_of(const struct claimant *who, const struc
  * share a quantum, which saves the queue on most of their switches. The turn then ends within
  * another, by timer, in case the waker stays.
  */
-static inline bool can_share(const struct turn *turn, enum rank rank, u64 now)
+static inline bool can_share(const struct turn *turn, enum rank rank, bool rivals, u64 now)
 {
 	return !time_after(now, turn->started_at + QUANTUM_NS) && rank >= turn->rank &&
 	       at_least(turn->usual_ns, time_delta(now, turn->woke_at)) <= SLICE_NS &&
-	       !time_after(now + QUANTUM_NS, turn->ends_at);
+	       (!time_after(now + QUANTUM_NS, turn->ends_at) || is_uncontested(turn, rivals));
 }
 
-static inline void turn_share(struct turn *turn, u64 now)
+static inline void turn_share(struct turn *turn, bool rivals, u64 now)
 {
 	turn->shared = true;
-	turn_cut(turn, now + 2 * QUANTUM_NS);
+	if (is_uncontested(turn, rivals) || time_after(turn->ends_at, now + 2 * QUANTUM_NS))
+		turn->ends_at = now + 2 * QUANTUM_NS;
 }
 
 /* Is it urgent, with a burst to finish that is worth keeping idle work off its sibling for? */

@@ -52,6 +52,9 @@ __noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hold
 		goto out;
 	if (holder) {
 		boost(t, c, true);
+	} else if (t->account.class < CLASS_BOOSTED &&
+		   is_overdue(&t->account, &c->shown.runq, time_delta(now, t->since))) {
+		boost(t, c, false);
 	} else if (needs_rescue(time_delta(now, t->since), watchdog_ns, c->boost.rescues_paid_at,
 				now)) {
 		boost(t, c, false);
@@ -60,9 +63,7 @@ __noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hold
 							  has_timers ? QUANTUM_NS : tick_ns, now);
 	} else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED) {
 		account_hasten(&t->account, &c->shown.runq, true);
-	} else if (!refresh_key(t, c, now) &&
-		   !(t->wake.gave_way && time_after(now, t->since + POOL_NS) &&
-		     p->scx.dsq_vtime != key_of(&t->account))) {
+	} else if (!refresh_key(t, c, now)) {
 		goto out;
 	}
 	requeue(p, t, c, now);

@@ -58,7 +58,7 @@ struct cpu_ctx {
 
 	/*
 	 * The rest is under the run queue lock, but for what this CPU's own select_cpu() writes
-	 * with interrupts off: its notes on placement, and sched.has_follower.
+	 * with interrupts off: its notes on placement and on the wake-up.
 	 */
 	u64 charged_at __cacheline_aligned;
 	u64 stolen_ns;	  /* until then */
@@ -177,7 +177,7 @@ static __always_inline void set_cpu_state(struct cpu_ctx *c, enum cpu_state stat
 	WRITE_ONCE(c->shown.state, state);
 }
 
-/* @c has picked. This is the only way in which the end of a turn gets further away. */
+/* @c has picked. While anybody waits, nothing else puts off the end of a turn. */
 static __always_inline void choose(struct cpu_ctx *c, u64 now)
 {
 	set_cpu_state(c, CPU_CHOSEN);

@@ -65,6 +65,21 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
+/* A CPU that the first movable task in @queue may use, or -1. */
+__noinline s32 cpu_to_ask(u64 queue)
+{
+	struct budget budget = { WALK_LIMIT };
+	struct task_struct *p;
+
+	bpf_for_each(scx_dsq, p, queue, 0) {
+		if (!is_pinned(p))
+			return scx_bpf_pick_any_cpu(p->cpus_ptr, 0);
+		if (!spend(&budget))
+			break;
+	}
+	return -1;
+}
+
 /*
  * A CPU that a higher class has, or that is going offline, cannot dispatch. Others are asked in
  * turn while it has tasks. But with threadirqs, the task that has taken it may be this very
@@ -75,13 +90,20 @@ __noinline int timer_expired(struct cpu_ctx *c __arg_nonnull, u64 now)
 	bool own_thread = has_timers && c->id == bpf_get_smp_processor_id() &&
 			  bpf_get_current_task_btf()->flags & PF_KTHREAD;
 	const struct cpumask *online;
+	s32 cpu;
 
 	kick(c->id, SCX_KICK_PREEMPT);
 	if (!has_queued(c) || !((is_away(c) && !own_thread) || is_in_transit(c->id)))
 		return 0;
-	online = scx_bpf_get_online_cpumask();
-	ask_to_pull(scx_bpf_pick_any_cpu(online, 0), c, SCX_KICK_PREEMPT);
-	scx_bpf_put_cpumask(online);
+	if (is_in_transit(c->id)) {
+		online = scx_bpf_get_online_cpumask();
+		cpu = scx_bpf_pick_any_cpu(online, 0);
+		scx_bpf_put_cpumask(online);
+	} else if ((cpu = cpu_to_ask(queue_of(c))) < 0) {
+		cpu = cpu_to_ask(throttled_queue_of(c));
+	}
+	if (cpu >= 0)
+		ask_to_pull(cpu, c, SCX_KICK_PREEMPT);
 	start_timer(c, (now + SLICE_NS) | 1, now);
 	return 0;
 }

@@ -12,6 +12,12 @@
 #include "../topology/hotplug.bpf.h"
 #include "turn.bpf.h"
 
+static __always_inline struct claimant waiters_claim(const struct task_ctx *t,
+						     const struct cpu_ctx *c)
+{
+	return claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.by_task, true);
+}
+
 /* Should @c take @p, which waits on @from? An idle CPU that declines has to look again. */
 __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 				 struct cpu_ctx *c __arg_nonnull,
@@ -47,7 +53,7 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
 	if (!is_urgent(&t->account))
 		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
-	who = claimant_of(&t->account, &from->shown.runq, rank_of(t), t->wake.by_task);
+	who = waiters_claim(t, from);
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
@@ -82,11 +88,14 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 		set_state(t, c, STATE_WAITING);
 }
 
-/* Only from dispatch(). Returns whether it has pulled a waiter from @queue, or is to try again. */
+/*
+ * Only from dispatch(). Returns whether it has pulled one of the first @most waiters of @queue, or
+ * is to try again.
+ */
 __noinline bool pull_queue(struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *from __arg_nonnull,
-			   u64 queue, u64 now)
+			   u64 queue, u32 most, u64 now)
 {
-	struct budget budget = { nr_runnable(c) ? SEARCH_LIMIT : WALK_LIMIT };
+	struct budget budget = { most };
 	struct task_struct *p;
 	struct task_ctx *t;
 
@@ -114,9 +123,9 @@ static __always_inline bool pull_from(struct cpu_ctx *c, s32 cpu, u64 now)
 
 	if (!from || cpu == c->id)
 		return false;
-	return help_to_leave(c, from) || pull_queue(c, from, queue_of(from), now) ||
+	return help_to_leave(c, from) || pull_queue(c, from, queue_of(from), WALK_LIMIT, now) ||
 	       (from->throttle.check_at && is_away(from) &&
-		pull_queue(c, from, throttled_queue_of(from), now));
+		pull_queue(c, from, throttled_queue_of(from), WALK_LIMIT, now));
 }
 
 /* Pull from the listed CPUs of LLC @index; unless @c is nearly idle, only for an urgent waiter. */
@@ -126,14 +135,17 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 
 	for (int i = 0; i < SEARCH_LIMIT; i++) {
 		struct cpu_ctx *from;
+		bool spare;
 
 		if ((member = next_member(index, member + 1)) < 0 || member == first)
 			break;
 		first = i ? first : member;
 		from = cpu_ctx(listed_cpu(index, member));
-		if (from && from->id != c->id &&
-		    (is_nearly_idle(load_of(c), load_of(from)) || has_urgent_waiters(from)) &&
-		    pull_queue(c, from, queue_of(from), now))
+		if (!from || from->id == c->id)
+			continue;
+		spare = is_nearly_idle(load_of(c), load_of(from));
+		if ((spare || has_urgent_waiters(from)) &&
+		    pull_queue(c, from, queue_of(from), spare ? WALK_LIMIT : SEARCH_LIMIT, now))
 			return true;
 	}
 	return false;
@@ -181,7 +193,7 @@ __noinline s32 waiters_victim(struct task_struct *p __arg_trusted,
 	struct claimant who = { .share = EQUAL_FACTOR * load_of(c), .rank = RANK_NORMAL };
 
 	if (is_urgent(&t->account))
-		who = claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.by_task);
+		who = waiters_claim(t, c);
 	return find_victim_near(p, &who, c);
 }
 

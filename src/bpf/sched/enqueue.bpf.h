@@ -44,7 +44,7 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 			struct cpu_ctx *c __arg_nonnull, enum cause cause, bool by_current)
 {
 	struct claimant who =
-		claimant_of(&t->account, &c->shown.runq, rank_of(t), cause >= CAUSE_TASK);
+		claimant_of(&t->account, &c->shown.runq, rank_of(t), cause >= CAUSE_TASK, true);
 	u64 now = c->shown.clock;
 
 	if (!is_held(c) || preempt_mode == MODE_OFF ||
@@ -119,7 +119,7 @@ __noinline bool arrive(struct task_struct *p __arg_trusted, struct task_ctx *t _
 
 	release_victim(c);
 	if (by_current && can_follow(p, t, c, now)) {
-		turn_share(&c->shown.turn, now);
+		turn_share(&c->shown.turn, nr_runnable(c) > 1, now);
 		follow_waker(p, t, c, now);
 		plan(c, now);
 		return true;

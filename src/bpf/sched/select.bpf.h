@@ -12,7 +12,7 @@
 static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
 					const struct cpu_ctx *prev)
 {
-	return should_join_waker(&here->shown.turn, nr_runnable(here), nr_runnable(prev)) &&
+	return should_join_waker(here->sched.tail_ns, nr_runnable(here), nr_runnable(prev)) &&
 	       is_same_node(prev, here) && may_run_on(p, here);
 }
 
@@ -53,7 +53,8 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), event_ns(t, now));
-	who = claimant_of(&a, &runq, rank_of(t), t->wake.cause != CAUSE_INTERRUPT);
+	who = claimant_of(&a, &runq, rank_of(t), t->wake.cause != CAUSE_INTERRUPT, false);
+	who.easy_load = easy_load(&a, &prev->shown.runq);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));
 	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
@@ -99,17 +100,16 @@ static __always_inline s32 select_idle(struct task_struct *p, const struct task_
 }
 
 /*
- * Partners that share a turn have looked for an idle CPU when it began, and the timer that ends it
- * is set. So they go on following each other with no search, and with no enqueue().
+ * The timer that ends a shared turn is set. So while no CPU is idle, partners go on following each
+ * other with no search, and with no enqueue().
  */
 static __always_inline bool keeps_following(struct task_struct *p, struct task_ctx *t,
 					    struct cpu_ctx *here)
 {
-	u64 now;
+	u64 now = here->sched.woke_at;
 
-	if (t->cpu != here->id || !here->shown.turn.shared ||
-	    here->shown.turn.usual_ns >= HANDOFF_NS || !may_run_on(p, here) ||
-	    !can_follow(p, t, here, now = clock_now()))
+	if (t->cpu != here->id || !here->shown.turn.shared || !may_run_on(p, here) ||
+	    !can_follow(p, t, here, now) || any_idle(p->cpus_ptr))
 		return false;
 	follow_waker(p, t, here, now);
 	return true;
@@ -121,6 +121,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev;
 	struct task_ctx *t = task_ctx(p);
 	bool partner;
+	u64 rest;
 	s32 cpu;
 
 	/* Older kernels ask at exec too, and no enqueue() follows. */
@@ -138,8 +139,9 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 		return here->id;
 	if ((cpu = select_idle(p, t, prev)) >= 0)
 		return cpu;
-	/* A waker that wakes several leaves its CPU to only the first. */
-	if ((partner || (t->wake.cause == CAUSE_TASK && nr_runnable(here) == 1)) &&
+	/* Any other wakee joins its waker only on a CPU that is then as good as idle. */
+	rest = time_delta(load_of(here), here->shown.turn.share);
+	if ((partner || (t->wake.cause == CAUSE_TASK && is_nearly_idle(rest, t->account.share))) &&
 	    joins_waker(p, here, prev))
 		return here->id;
 	if ((cpu = claim_busy_cpu(p, t, prev)) >= 0)

@@ -149,7 +149,9 @@ static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t,
 	most_ns = allowed ? NEVER_NS : quota_begin(p, t, c, now);
 	if (most_ns)
 		exit_run(t);
-	if (!turn->shared && !turn->deferred)
+	if (turn->shared)
+		turn_share(turn, nr_runnable(c) > 1, now);
+	else if (!turn->deferred)
 		most_ns = at_most(most_ns, runway_ns(&t->account, &c->shown.runq));
 	turn_cut(turn, now + most_ns);
 	tickless_begin(p, t, c);

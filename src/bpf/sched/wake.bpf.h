@@ -57,18 +57,21 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	member_hand_over(waker, t);
 	if (waker->wake.partner == p->pid) {
 		t->wake.cause = CAUSE_PARTNER;
-	} else if (waker->wake.has_woken) {
+	} else if (waker->wake.tail.from_ns) {
 		waker->wake.serves = 2;
 		WRITE_ONCE(here->shown.turn.serving, true);
 	}
 	waker->wake.partner = p->pid;
-	waker->wake.has_woken = true;
+	here->sched.woke_at = clock_now();
+	here->sched.tail_ns = tail_begin(&waker->wake.tail,
+					 waker->account.burst_ns +
+						 time_delta(here->sched.woke_at, here->charged_at));
 }
 
 /* For account_wake(). */
 static __always_inline u64 event_ns(const struct task_ctx *t, u64 now)
 {
-	return t->wake.cause == CAUSE_INTERRUPT ? time_delta(now, t->since) : 0;
+	return t->wake.cause == CAUSE_INTERRUPT ? time_delta(now, t->wake.at) : 0;
 }
 
 /* The wakee @p joins the load of @c. Its account may be @deferred. */
@@ -95,7 +98,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 	}
 	t->wake.by_task = t->wake.cause >= CAUSE_TASK;
 	t->wake.cause = CAUSE_UNKNOWN;
-	t->since = now;
+	t->since = t->wake.at = now;
 	note_reason(p, t, c);
 }
 
@@ -104,8 +107,8 @@ static __always_inline bool can_follow(struct task_struct *p, const struct task_
 				       const struct cpu_ctx *c, u64 now)
 {
 	return t->wake.cause == CAUSE_PARTNER && t->state == STATE_ASLEEP && is_running(c) &&
-	       !c->sched.has_follower && !is_tickless(c) &&
-	       can_share(&c->shown.turn, rank_of(t), now) &&
+	       !c->sched.has_follower && !is_tickless(c) && !READ_ONCE(c->shown.pull) &&
+	       can_share(&c->shown.turn, rank_of(t), nr_runnable(c) > 1, now) &&
 	       (shares_allowance(t, c) || !is_throttled(p, t, now));
 }
 

@@ -35,10 +35,14 @@ by_reference! {
     is_over = is_slice_over(a: &account) -> bool;
     runway = runway_ns(a: &account, q: &runq) -> u64;
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
-    claim = claimant_of(a: &account, q: &runq, rank: rank, by_task: bool) -> claimant;
+    claim = claimant_of(a: &account, q: &runq, rank: rank, by_task: bool, waiting: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
-    may_follow = can_share(turn: &turn, rank: rank, now: u64) -> bool;
+    may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;
+    share_turn = turn_share(turn: &mut turn, rivals: bool, now: u64);
+    begin_tail = tail_begin(tail: &mut tail, burst_ns: u64) -> u64;
+    end_tail = tail_end(tail: &mut tail, burst_ns: u64);
+    overdue = is_overdue(a: &account, q: &runq, wait_ns: u64) -> bool;
     carry_over = quota_carry_over(old: &quota, new: &quota, paid_at: u64, now: u64) -> u64;
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);
     learn_home = home_learn(home: &mut home, node: u32, cpu: i32, faults: u32);

@@ -28,7 +28,7 @@ proptest! {
             boost(&mut current, level);
         }
         let timer = wakee(&q, NICE_0, usual, 1000 * MS);
-        let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false), turn_of(&current, RANK_NORMAL, now));
+        let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false, false), turn_of(&current, RANK_NORMAL, now));
         prop_assert!(takes(&who, &turn, &q, now) && is_victim(&who, &turn, &q, now));
         prop_assert!(time_before(key(&timer), key(&current)));
     }
@@ -39,8 +39,31 @@ proptest! {
     ) {
         let q = cpu(level, NICE_0);
         let [current, waiter] = bursts.map(|usual| wakee(&q, NICE_0, usual, event));
-        let takes = takes(&claim(&waiter, &q, RANK_NORMAL, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
+        let takes = takes(&claim(&waiter, &q, RANK_NORMAL, false, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
         prop_assert_eq!(takes, 4 * bursts[1] < bursts[0]);
+    }
+
+    #[test]
+    fn a_task_seeks_no_victim_that_is_heavier_than_its_own_cpu(
+        level in moment(), share in share(), own in share(), other in share(), waiting: bool,
+    ) {
+        let task = wakee(&cpu(level, own), share, MS, 0);
+        let who = claim(&task, &cpu(level, own + u64::from(waiting) * share), RANK_NORMAL, true, waiting);
+        let hog = turn_of(&crate::calls::task(level, other, 3 * MS), RANK_NORMAL, 0);
+        let taken = is_victim(&who, &hog, &cpu(level, other), 0);
+        prop_assert!(!taken || other <= own + share / 2);
+        prop_assert!(taken || !urgent(&task) || other > own);
+    }
+
+    #[test]
+    fn a_wakee_joins_only_a_waker_that_is_about_to_sleep(bursts in vec(0..10 * MS, 2..20), tail_ns in 2..MS / 5) {
+        let mut tail = tail::default();
+        for (nth, burst_ns) in bursts.iter().enumerate() {
+            let joins = should_join_waker(begin_tail(&mut tail, burst_ns | 1), 1, 1);
+            prop_assert_eq!(joins, nth > 0 && tail_ns < 50_000);
+            begin_tail(&mut tail, burst_ns + tail_ns);
+            end_tail(&mut tail, (burst_ns | 1) + tail_ns);
+        }
     }
 
     #[test]
@@ -50,7 +73,7 @@ proptest! {
     ) {
         let q = runq { lent_ns, ..cpu(level, shares[0] + shares[1]) };
         let tasks = [0, 1].map(|i| wakee(&q, shares[i], bursts[i], u64::from(events[i]) * 1000 * MS));
-        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], &q, ranks[a], false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
+        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], &q, ranks[a], false, false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
         prop_assert!(!(wins(0, 1) && wins(1, 0)));
         prop_assert!(!wins(0, 1) || ranks[0] as u32 >= ranks[1] as u32);
         prop_assert!(wins(0, 1) || ranks[0] == RANK_IDLE || ranks[1] != RANK_IDLE);
@@ -83,7 +106,30 @@ proptest! {
         let waker = account { usual_ns, burst_ns, ..task(0, NICE_0, 2 * MS) };
         let (started_at, ends_at) = (now, now.wrapping_add(2 * MS));
         let turn = turn { started_at, ends_at, ..turn_of(&waker, rank::RANK_NORMAL, now) };
-        prop_assert_eq!(may_follow(&turn, rank::RANK_NORMAL, now), burst_ns <= 3 * MS);
+        prop_assert_eq!(may_follow(&turn, rank::RANK_NORMAL, true, now), burst_ns <= 3 * MS);
+    }
+
+    #[test]
+    fn partners_keep_nobody_waiting_past_their_turn(
+        start in moment(), limited: bool, hand_offs in vec((0..MS / 2, any::<bool>()), 1..50),
+    ) {
+        let mut turn = turn { ends_at: start.wrapping_add(3 * MS), limited, ..Default::default() };
+        let mut now = start;
+        for (gap, rivals) in hand_offs {
+            let before = turn.ends_at;
+            now = now.wrapping_add(gap);
+            share_turn(&mut turn, rivals, now);
+            prop_assert!(time_offset(turn.ends_at, now) <= MS as i64);
+            prop_assert!(!(rivals || limited) || !time_after(turn.ends_at, before));
+        }
+    }
+
+    #[test]
+    fn rescues_of_an_overdue_task_stay_under_its_share(share in share(), others in share(), wait_ns in 0..700 * MS) {
+        let (waiter, q) = (task(0, share, 3 * MS), cpu(0, share + others));
+        let earned_ns = wait_ns as f64 * share as f64 / q.load as f64;
+        prop_assert!(!overdue(&waiter, &q, wait_ns) || earned_ns >= 3e6);
+        prop_assert!(overdue(&waiter, &q, wait_ns + 21 * MS) || earned_ns < 3e6);
     }
 
     #[test]
@@ -101,6 +147,15 @@ proptest! {
         let hog = [task(level.wrapping_add(debt), NICE_0, 20 * MS)];
         prop_assert_eq!(choose(level, &yielder, 3, &hog), None);
         prop_assert_eq!(choose(level, &yielder, 8, &hog), Some(0));
+    }
+
+    #[test]
+    fn yielders_take_turns_unless_one_owes_over_a_quantum(level in moment(), debts in [1..2 * MS, 1..2 * MS]) {
+        let [prev, next] = debts.map(|debt| task(level.wrapping_add(debt), NICE_0, MS));
+        let mut pick = pick::default();
+        begin(&mut pick, level, &prev, 1);
+        let taken = offer(&mut pick, &next, yielded_key(level)) == verdict::VERDICT_TAKE;
+        prop_assert_eq!(taken, debts[1] <= MS / 2);
     }
 
     #[test]
