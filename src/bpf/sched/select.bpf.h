@@ -46,6 +46,7 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	struct claimant who;
 	struct runq runq;
 	u64 now = clock_now();
+	bool moves;
 
 	if (!home || preempt_mode == MODE_OFF)
 		return -1;
@@ -57,8 +58,9 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	who.easy_load = easy_load(&a, &prev->shown.runq);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));
-	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
-	    is_victim(p, &who, prev->id))
+	moves = best &&
+		(load_of(best) <= who.easy_load || is_worth_a_move(load_of(prev), load_of(best)));
+	if (!moves && is_victim(p, &who, prev->id))
 		best = prev;
 	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
 		return -1;
