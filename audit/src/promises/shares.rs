@@ -8,7 +8,7 @@ use scx_now_bench::generated::{BIN, Shape};
 use super::{Evidence, Finding, SETTLED, World, in_ms};
 use crate::arithmetic;
 use crate::scenario::{Group, PERIOD_US, is_within};
-use crate::timeline::{Span, length, overlap};
+use crate::timeline::{Span, Turn, length, overlap};
 
 const BIN_NS: i64 = BIN.as_nanos() as i64;
 const BINS_A_SECOND: usize = 10;
@@ -188,10 +188,15 @@ fn check_group(it: &Evidence, name: &str, bins: &Range<usize>) -> Option<Finding
     let threads = own.iter().flat_map(|&index| &it.notes.counts[index].work_ns);
     let work = threads.flat_map(|thread| &thread[bins.clone()]).sum::<u64>() as f64;
     // A long system call is let finish, and what it has overspent by the start is paid in the span.
-    let quota = worlds.iter().flat_map(|world| &world.settings.groups).filter(|it| it.name == name);
-    let quota = quota.filter_map(|group| group.quota).fold(f64::INFINITY, f64::min);
-    let before = cpus.clone().map(|cpu| time_on(cpu, &(0..span.start))).sum::<i64>() as f64;
-    let least = least - (before - quota * span.start as f64).max(0.0);
+    let overspent = |group: &Group| {
+        let is_in = |p| is_within(&worlds[0].program(p).group, &group.name);
+        let is_own = |turn: &Turn| it.timeline.program_of(turn).is_some_and(is_in);
+        let before = cpus.clone().map(|cpu| it.timeline.time_in(cpu, &(0..span.start), is_own));
+        Some(before.sum::<i64>() as f64 - group.quota? * span.start as f64)
+    };
+    let groups = worlds.iter().flat_map(|world| &world.settings.groups);
+    let groups = groups.filter(|group| is_within(&group.name, name));
+    let least = least - groups.filter_map(overspent).fold(0.0, f64::max);
     let (excess, what, got, bound) = [
         (least / ran.max(1.0), "ran for", ran, least),
         (ran / most, "ran for", ran, most),
