@@ -13,7 +13,8 @@ const LEVEL_RATE: f64 = 0.05;
 const LEVEL_TIME: f64 = 0.15;
 /// Of a CPU. A neighbour that is due next to nothing gains or loses a slice by chance.
 const LEAST_WORK: f64 = 0.05;
-const SHOWN: usize = 10;
+/// Of the programs' own figures, and as many of their neighbours'.
+const SHOWN: usize = 5;
 const SEEDS_A_BOOT: usize = 13;
 
 /// A scheduler, and the round of it. Two rounds of one scheduler show the noise.
@@ -121,7 +122,13 @@ impl Score {
             let label = format!("{}: {}", figure.seed, Trial::draw(figure.seed));
             [label, figure.name.into()].into_iter().chain(values).collect()
         };
-        let rows = self.figures.iter().take(SHOWN).map(row).collect();
+        let shown = |of_neighbour: bool| {
+            self.figures
+                .iter()
+                .filter(move |it| (it.name == "neighbour") == of_neighbour)
+                .take(SHOWN)
+        };
+        let rows = shown(false).chain(shown(true)).map(row).collect();
         let heading = vec!["seed and program", "", own, other, "ratio"];
         let mut text =
             section(&format!("The worst figures of {own} beside {other}"), heading, rows);
