@@ -65,6 +65,14 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
+/* Has the timer of @c expired just now, and yet to run? With threadirqs, that takes a thread. */
+static __always_inline bool is_ringing(const struct cpu_ctx *c, u64 now)
+{
+	u64 rings_at = READ_ONCE(c->timer.rings_at);
+
+	return rings_at && time_in_range(now, rings_at, rings_at + HANDOFF_NS);
+}
+
 /* A CPU that the first movable task in @queue may use, or -1. */
 __noinline s32 cpu_to_ask(u64 queue)
 {

@@ -220,6 +220,9 @@ static __always_inline void advertise(struct task_struct *p, const struct task_c
 	if (is_pinned(p) || !may_run_on(p, c))
 		return;
 	enlist(c);
+	/* It has only made way for the timer that checks its quota. */
+	if (nr_runnable(c) == 1 && c->shown.turn.limited && is_ringing(c, now))
+		return;
 	if (has_timers && is_held(c) && turn_wait_ns(&c->shown.turn, now) < cost_of_move(t, c, c)) {
 		if (!c->sched.look_at && any_idle(p->cpus_ptr))
 			look_again_in(c, QUANTUM_NS, now);
