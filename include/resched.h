@@ -121,14 +121,12 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 
 /*
  * A pool makes one CPU fair, but a heavy task may be due all of its CPU, and would meet a full pool
- * wherever it moved. So a wakee does not borrow on @own if another CPU, even with it, would weigh
- * clearly less than the tasks that it would pass. What a light one takes is too little to matter.
+ * wherever it moved. So a wakee borrows on @own only if no CPU weighs half of what it would pass
+ * there. What a light one takes is too little to matter.
  */
 static inline u64 easy_load(const struct account *a, const struct runq *own)
 {
-	u64 passed = time_delta(own->load, own->urgent_load);
-
-	return a->class == CLASS_EVENT ? 0 : time_delta(passed - passed / 8, a->share);
+	return a->class == CLASS_EVENT ? 0 : time_delta(own->load, own->urgent_load) / 2;
 }
 
 /* Is a CPU with @load as good as idle to a task with @share? */

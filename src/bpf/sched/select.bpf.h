@@ -8,11 +8,16 @@
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
-/* Is the task that wakes @p on @here about to leave it that CPU? */
+/*
+ * Is the task that wakes @p on @here about to leave it that CPU? While tasks wait elsewhere, all of
+ * its burst has to be short. Or a ring could keep a CPU that never idles, and so never pulls them.
+ */
 static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
 					const struct cpu_ctx *prev)
 {
-	return should_join_waker(here->sched.tail_ns, nr_runnable(here), nr_runnable(prev)) &&
+	u64 tail_ns = any_listed(here->place.llc) ? here->shown.turn.usual_ns : here->sched.tail_ns;
+
+	return should_join_waker(tail_ns, nr_runnable(here), nr_runnable(prev)) &&
 	       is_same_node(prev, here) && may_run_on(p, here);
 }
 
@@ -46,7 +51,6 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	struct claimant who;
 	struct runq runq;
 	u64 now = clock_now();
-	bool moves;
 
 	if (!home || preempt_mode == MODE_OFF)
 		return -1;
@@ -58,9 +62,8 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	who.easy_load = easy_load(&a, &prev->shown.runq);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));
-	moves = best &&
-		(load_of(best) <= who.easy_load || is_worth_a_move(load_of(prev), load_of(best)));
-	if (!moves && is_victim(p, &who, prev->id))
+	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
+	    is_victim(p, &who, prev->id))
 		best = prev;
 	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
 		return -1;
