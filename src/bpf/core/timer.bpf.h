@@ -78,14 +78,18 @@ __noinline s32 cpu_to_ask(u64 queue)
 {
 	struct budget budget = { WALK_LIMIT };
 	struct task_struct *p;
+	s32 cpu = -1;
 
+	/* Older kernels verify a timer's callback as if it could sleep, as init() can. */
+	bpf_rcu_read_lock();
 	bpf_for_each(scx_dsq, p, queue, 0) {
 		if (!is_pinned(p))
-			return scx_bpf_pick_any_cpu(p->cpus_ptr, 0);
-		if (!spend(&budget))
+			cpu = scx_bpf_pick_any_cpu(p->cpus_ptr, 0);
+		if (cpu >= 0 || !spend(&budget))
 			break;
 	}
-	return -1;
+	bpf_rcu_read_unlock();
+	return cpu;
 }
 
 /*
