@@ -18,6 +18,7 @@ use crate::test;
 
 pub const TESTS: &[Test] = &[
     test!(Eight, a_crowd_stays_in_its_cgroup).on(2),
+    test!(Eight, a_group_that_starts_thread_after_thread_gets_its_share).on(1),
     test!(Eight, a_pool_under_its_groups_share_is_quick).on(4),
     test!(Eight, the_last_thread_at_work_gets_its_groups_share).once(),
     test!(Eight, unusable_weight_stays_with_its_parent),
@@ -44,10 +45,11 @@ fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
 fn a_crowd_stays_in_its_cgroup() -> Result<()> {
     let (top, at) = (Cgroup::top()?, now() + ms(600));
     let groups = [top.child("crowd")?, top.child("hogs")?, top.child("timer")?];
-    let _crowd = groups[0].inside(|| crowd(1000, at))?;
+    let crowd = groups[0].inside(|| crowd(1000, at))?;
     let hogs = groups[1].hogs(n())?;
     let timer = groups[2].inside(|| Periodic::working(ms(4), us(100)))?;
     sleep_until(at - ms(10));
+    expect("threads", fs::read_dir(format!("/proc/{}/task", crowd.0))?.count() as f64, 1000.0..)?;
     let figures = timer.watch(|| {
         sleep_until(at + ms(100));
         [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(
@@ -55,6 +57,21 @@ fn a_crowd_stays_in_its_cgroup() -> Result<()> {
         )
     })?;
     expect("the timer's longest", figures["max"], ..23_000.0)
+}
+
+/// The parent never sleeps, and each child does next to nothing. By what the hog is left.
+fn a_group_that_starts_thread_after_thread_gets_its_share() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (starter, plain) = (top.child("starter")?, top.child("plain")?);
+    let _parent = starter.inside(|| {
+        Task::repeat(|| {
+            work(us(200));
+            drop(thread::spawn(|| ()));
+        })
+    })?;
+    let hog = plain.hogs(1)?;
+    sleep(WARM_UP);
+    expect_near("the hog's part", settled([&hog])?[0], 0.5, 0.25)
 }
 
 fn a_pool_under_its_groups_share_is_quick() -> Result<()> {

@@ -21,6 +21,9 @@ static __always_inline bool refresh_key(struct task_ctx *t, struct cpu_ctx *c, u
 		account_refuse(&t->account, level_of(c));
 		count_urgency(t, c);
 	}
+	/* The first of a crowd to wake had lined up with nearly all of their group's share. */
+	if (is_urgent(&t->account) && EQUAL_FACTOR * t->account.share < share)
+		account_line_up(&t->account, &c->shown.runq);
 	return is_urgent(&t->account) != urgent || t->account.share < share - share / 32 ||
 	       t->account.share > share + share / 4;
 }

@@ -7,7 +7,7 @@
 
 /* See meter_decay(). Whoever moves @at on takes off what has decayed. */
 struct meter {
-	u64 sum;
+	s64 sum;
 	u64 at;
 };
 

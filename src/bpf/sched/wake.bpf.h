@@ -11,8 +11,9 @@
  * A child starts with its parent's lag. If the parent is waiting when it exits, the parent keeps
  * no more than the child has left. So a run of short lives is served like one long one.
  *
- * A thousand children must not multiply either side of that. So what the giver is owed moves, and
- * no more than a slice of its debt is copied.
+ * A thousand children must not multiply either side of that. What the giver is owed moves. At most
+ * a slice of its debt is copied, and only to the first child of a burst: children that wait to pay
+ * a debt which nobody has run up would hold their group's share, and leave it unused.
  */
 __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver __arg_nonnull,
 		       const struct cpu_ctx *here __arg_nonnull)
@@ -20,12 +21,13 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	const struct cpu_ctx *home = cpu_ctx(t->cpu);
 	struct account account = giver->account;
 	struct runq runq = here->shown.runq;
+	u64 most_ns = t->state == STATE_NEW && giver->wake.tail.from_ns ? 0 : SLICE_NS;
 	u64 now = clock_now();
 
 	if (!home)
 		return 0;
 	account_charge(&account, &runq, time_delta(now, here->charged_at));
-	account.vtime = time_earlier(account.vtime, runq.level + to_vt(SLICE_NS, account.share));
+	account.vtime = time_earlier(account.vtime, runq.level + to_vt(most_ns, account.share));
 	giver->account.owed_ns = 0;
 	account_return(&t->account, &(struct runq){ level_of(home) },
 		       t->state == STATE_NEW ? CREDIT_NS : idle_sleep_ns(t, home, now));
