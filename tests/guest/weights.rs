@@ -8,7 +8,7 @@ use std::thread::{self, sleep};
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::sync::Helpers;
-use scx_now_bench::task::{Crowd, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{Board, Crowd, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::settled;
 use scx_now_bench::workloads::{WARM_UP, server};
@@ -43,17 +43,29 @@ fn crowd(threads: usize, at: std::time::Duration) -> Result<Task> {
 }
 
 fn a_crowd_stays_in_its_cgroup() -> Result<()> {
-    let (top, at) = (Cgroup::top()?, now() + ms(600));
+    let (top, woke_at) = (Cgroup::top()?, Board::new(1)?);
     let groups = [top.child("crowd")?, top.child("hogs")?, top.child("timer")?];
+    let timer = groups[2].inside(|| {
+        Periodic::start(ms(4), || {
+            woke_at.set(0, now().as_micros() as u64);
+            work(us(100));
+            Ok(())
+        })
+    })?;
+    sleep(ms(20));
+    // Between two of its jobs. The interrupt that wakes the crowd is charged to whatever it finds.
+    let at = us(woke_at.get(0)) + ms(602);
     let crowd = groups[0].inside(|| crowd(1000, at))?;
     let hogs = groups[1].hogs(n())?;
-    let timer = groups[2].inside(|| Periodic::working(ms(4), us(100)))?;
-    sleep_until(at - ms(10));
+    sleep_until(at - ms(50));
     expect("threads", fs::read_dir(format!("/proc/{}/task", crowd.0))?.count() as f64, 1000.0..)?;
     let figures = timer.watch(|| {
         sleep_until(at + ms(100));
         [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(
-            |(what, span)| expect_near(what, usage(ms(span), [&hogs])?[0] / n() as f64, 0.5, 0.1),
+            |(what, span)| {
+                let [hogs, crowd] = usage(ms(span), [&hogs, from_ref(&crowd)])?;
+                expect_near(what, hogs / (hogs + crowd), 0.5, 0.1)
+            },
         )
     })?;
     expect("the timer's longest", figures["max"], ..23_000.0)
