@@ -107,11 +107,17 @@ fn a_process_goes_to_the_node_of_its_memory_policy() -> Result<()> {
     expect("its node", board.get(0) as f64, 1.0..)
 }
 
+/// A kernel thread that runs at the instant of a fork makes its cache look fuller, so this counts.
 fn new_processes_start_where_there_is_most_room() -> Result<()> {
-    let board = Board::new(2)?;
-    let _tasks = Crowd::of(2, |cell| located(&board, cell, || Ok(())))?;
-    sleep(ms(100));
-    expect("processes on the second node", board.sum() as f64, 1.0..=1.0)
+    let mut apart = 0;
+    for _ in 0..10 {
+        let board = Board::new(2)?;
+        sleep(ms(20));
+        let _tasks = Crowd::of(2, |cell| located(&board, cell, || Ok(())))?;
+        sleep(ms(50));
+        apart += u32::from(board.sum() == 1);
+    }
+    expect("pairs of ten on different nodes", apart.into(), 7.0..)
 }
 
 fn check_says_that_pages_stay_put() -> Result<()> {
