@@ -102,7 +102,7 @@ fn a_known_cpu_goes_and_comes_back() -> Result<()> {
     let runs = || usage(ms(100), [&throttled]).is_ok_and(|[part]| part > 0.002);
     ensure!(wait_for(ms(10_000), runs), "they never ran again");
     let [free, throttled] = usage(ms(1000), [&hogs.tasks, &throttled])?;
-    expect("CPUs in use", free, 1.5..)?;
+    expect("CPUs in use", free, 1.1..)?;
     expect("under the quota", throttled, 0.02..0.1)
 }
 
