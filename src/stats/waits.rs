@@ -154,16 +154,16 @@ pub(super) fn read(maps: &Maps, paths: &mut Paths, filter: &Filter) -> Result<Ve
     Ok(found.into_iter().map(describe).collect())
 }
 
-/// One row for each task, and a few for each reason. Cgroups take turns at those, so that one with
-/// many tasks hides no other. Busy tasks wait all the time, and must not crowd out one that was
-/// waiting to answer an event, so their rows come last.
+/// A few rows for each reason. Cgroups take turns at those, so that one with many tasks hides no
+/// other. Busy tasks wait all the time, and must not crowd out one that was waiting to answer an
+/// event, so their rows come last. A task has such a row only if that is its longest wait.
 pub(super) fn shortlist(mut waits: Vec<Wait>) -> Vec<Wait> {
     fn count<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> usize {
         *counts.entry(key).and_modify(|count| *count += 1).or_insert(1)
     }
     let (mut tasks, mut own, mut shown) = (HashSet::new(), HashMap::new(), HashMap::new());
+    waits.retain(|wait| tasks.insert(wait.pid) || !wait.ordinary_turn);
     waits.sort_by_key(|wait| wait.ordinary_turn);
-    waits.retain(|wait| tasks.insert(wait.pid));
     let part = |wait: &Wait| (wait.ordinary_turn, wait.reason.clone());
     let turn = |(place, wait): (usize, Wait)| {
         (count(&mut own, (part(&wait), wait.cgroup.clone())), place, wait)
@@ -185,5 +185,14 @@ mod tests {
         let waits = (0..32).map(|pid| Wait { pid, cgroup: cgroup(pid), ..Wait::default() });
         let pids = Vec::from_iter(shortlist(waits.collect()).iter().map(|wait| wait.pid));
         assert_eq!(pids, [0, 1, 2, 3, 4, 5, 6, 7, 30, 31]);
+    }
+
+    #[test]
+    fn a_short_wait_after_a_wake_up_hides_no_longer_one() {
+        let wait =
+            |(pid, wait_us, ordinary_turn)| Wait { pid, wait_us, ordinary_turn, ..Wait::default() };
+        let waits = [(1, 70_000.0, true), (2, 9000.0, false), (2, 3000.0, true), (1, 600.0, false)];
+        let shown = Vec::from_iter(shortlist(waits.map(wait).into()).iter().map(|it| it.wait_us));
+        assert_eq!(shown, [9000.0, 600.0, 70_000.0]);
     }
 }

@@ -84,7 +84,7 @@ fn the_observer_sees_the_kernels_throttling() -> Result<()> {
     expect("throttled", throttled, 19.0..=22.0)?;
     let found = waits("--cgroup capped")?;
     ensure!(
-        found[0].limited_by.as_ref().is_some_and(|path| path.ends_with("/capped")),
+        found.iter().flat_map(|wait| &wait.limited_by).any(|path| path.ends_with("/capped")),
         "{found:?}"
     );
     Ok(())
