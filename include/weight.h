@@ -83,6 +83,15 @@ static inline s64 meter_level(s64 sum)
 }
 
 /*
+ * The load of a group. The @correction is an average, and its @claims are those of this instant. So
+ * it may take off only half of them, or each dip would give every member the whole group's share.
+ */
+static inline u64 corrected_load(u64 claims, s64 correction)
+{
+	return at_least(time_delta(claims, -correction), claims / 2);
+}
+
+/*
  * How much of its @weight a member may claim in its group's @load, if its tasks can use @width
  * CPUs and the whole group has been using @usage, both in UNITs. The rest stays with its siblings.
  *

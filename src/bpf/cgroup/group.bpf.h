@@ -84,7 +84,7 @@ __noinline u64 claim_in_group(u64 id, u32 weight, u64 width)
 	if (!g)
 		return 0;
 	return claim_of(weight, width,
-			time_delta(g->load, -meter_level(g->earning.sum)),
+			corrected_load(time_delta(g->load, 0), meter_level(g->earning.sum)),
 			g->usage.sum * UNIT / METER_NS);
 }
 
@@ -121,15 +121,15 @@ static __always_inline void link_limiter(struct visit *v, u64 id)
 __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 {
 	struct group *g = group(id);
-	s64 load, width, claim;
+	s64 claims, load, width, claim;
 
 	if (!g)
 		return ROOT_GROUP;
 	group_read_settings(g, id, v->now);
 	meter_add(&g->usage, v->ran_ns, v->now);
-	load = time_delta(__sync_add_and_fetch(&g->load, v->load) +
-				  meter_add(&g->earning, v->active_ns * v->weight, v->now),
-			  v->earning);
+	claims = time_delta(__sync_add_and_fetch(&g->load, v->load), 0);
+	load = corrected_load(claims,
+			      meter_add(&g->earning, v->active_ns * v->weight, v->now) - v->earning);
 	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
 	/* While others keep the group in its parent's load, its sleepers add nothing there. */
