@@ -56,12 +56,13 @@ static inline bool can_lend(const struct account *waiter, u64 level, u64 lent_ns
  * What bounds every wait. A task is overdue when it has waited for the pool, and for as long again
  * as its part of the CPU takes to earn a slice. It is then boosted, whatever its debt and whoever
  * has passed it. That needs no budget, since a quantum for each such wait is less than its share.
+ * By the same reasoning, one that is starved need only have earned that quantum.
  */
 static inline bool is_overdue(const struct account *a, const struct runq *q, u64 wait_ns)
 {
-	u64 slice_ns = at_least(a->slice_ns, at_least(a->grain_ns, SLICE_NS));
+	u64 turn_ns = wait_ns < STARVED_NS ? at_least(a->slice_ns, SLICE_NS) : QUANTUM_NS;
 
-	return wait_ns >= POOL_NS + to_ns(to_vt(slice_ns, a->share), q->load);
+	return wait_ns >= POOL_NS + to_ns(to_vt(at_least(turn_ns, a->grain_ns), a->share), q->load);
 }
 
 /*
