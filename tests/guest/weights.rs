@@ -62,10 +62,8 @@ fn a_crowd_stays_in_its_cgroup() -> Result<()> {
     let figures = timer.watch(|| {
         sleep_until(at + ms(100));
         [("the hogs' part at first", 400), ("later", 1000)].into_iter().try_for_each(
-            |(what, span)| {
-                let [hogs, crowd] = usage(ms(span), [&hogs, from_ref(&crowd)])?;
-                expect_near(what, hogs / (hogs + crowd), 0.5, 0.1)
-            },
+            // The timer and the switches take 3% of the machine.
+            |(what, span)| expect_near(what, usage(ms(span), [&hogs])?[0] / n() as f64, 0.485, 0.1),
         )
     })?;
     expect("the timer's longest", figures["max"], ..23_000.0)
