@@ -6,9 +6,9 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now_bench::moves::Moves;
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, cpus, ms, us, work};
+use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, cpus, ms, us, work};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
-use scx_now_bench::workloads::{desktop, parallel};
+use scx_now_bench::workloads::{desktop, parallel, rate};
 
 use crate::harness::{Test, expect, n};
 use crate::test;
@@ -22,6 +22,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_frame_that_yields_is_on_time).on(4),
     test!(Eight, a_frame_that_changes_its_affinity_is_on_time).on(4),
     test!(Eight, spinning_threads_take_short_turns).on(4),
+    test!(Eight, a_confined_crowd_costs_other_cpus_nothing),
     test!(Slow, turns_are_shorter_on_a_small_machine),
 ];
 
@@ -31,6 +32,20 @@ fn partners_stay_put() -> Result<()> {
 
 fn hogs_stay_put_beside_visitors() -> Result<()> {
     expect("a hog's moves a second", parallel::warm()?["moves"], ..=2.0)
+}
+
+/// The others look for work each time that they go idle, and the crowd's queues are full of it.
+fn a_confined_crowd_costs_other_cpus_nothing() -> Result<()> {
+    let naps = Board::new(1)?;
+    let nap = || {
+        sleep(us(50));
+        naps.add(0, 1);
+    };
+    let _nappers = Crowd::of(4, |cpu| Task::repeat(nap)?.on(&[cpu]))?;
+    let alone = rate(&naps, ms(30))?;
+    let _crowd = Crowd::of(300, |_| Task::hog()?.on(&[6, 7]))?;
+    sleep(ms(50));
+    expect("their rate over that without it", rate(&naps, ms(30))? / alone, 0.9..)
 }
 
 /// A visitor that is bound to the hog's CPU, as a kworker is. The other CPUs are idle.

@@ -128,8 +128,8 @@ __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 	group_read_settings(g, id, v->now);
 	meter_add(&g->usage, v->ran_ns, v->now);
 	claims = time_delta(__sync_add_and_fetch(&g->load, v->load), 0);
-	load = corrected_load(claims,
-			      meter_add(&g->earning, v->active_ns * v->weight, v->now) - v->earning);
+	load = corrected_load(claims, meter_add(&g->earning, v->active_ns * v->weight, v->now) -
+					      v->earning);
 	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
 	/* While others keep the group in its parent's load, its sleepers add nothing there. */

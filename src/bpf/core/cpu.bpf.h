@@ -41,7 +41,8 @@ struct cpu_shown {
 	struct runq runq;
 	u64 progress_offset; /* see balance.h */
 	u64 idled_at;
-	u64 clock; /* the latest reading made on or for this CPU */
+	u64 usable; /* the CPUs that some waiter may use; see affinity_bits() */
+	u64 clock;  /* the latest reading made on or for this CPU */
 	u32 nr_runnable;
 	u32 state;
 	u32 claimed; /* a waker has chosen it as a victim; taken by compare-and-swap */

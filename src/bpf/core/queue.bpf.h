@@ -52,6 +52,34 @@ static __always_inline void enlist(const struct cpu_ctx *c)
 		__sync_fetch_and_or(list_word(llc, c->place.member), bit);
 }
 
+/*
+ * The CPUs that @p may use, modulo 64. A CPU shows these for all its waiters. Otherwise every CPU
+ * would walk through a crowd that is confined elsewhere, and all would queue for that queue's lock.
+ */
+__noinline u64 affinity_bits(struct task_struct *p __arg_trusted)
+{
+	u64 bits = p->nr_cpus_allowed == nr_cpus ? ~0ULL : 0;
+
+	for (u32 i = 0; i * 64 < nr_cpus; i++)
+		bits |= p->cpus_ptr->bits[i];
+	return bits;
+}
+
+/* A waiter adds its bits when it is queued. They go here, under the run queue lock. */
+__noinline int recount_usable(struct cpu_ctx *c __arg_nonnull)
+{
+	struct budget budget = { WALK_LIMIT };
+	struct task_struct *p;
+	u64 bits = 0;
+
+	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
+		if (!~(bits |= affinity_bits(p)) || !spend(&budget))
+			break;
+	}
+	WRITE_ONCE(c->shown.usable, bits);
+	return 0;
+}
+
 static __always_inline bool any_listed(u32 index)
 {
 	const struct llc *llc = llc_at(index);

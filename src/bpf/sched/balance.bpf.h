@@ -141,7 +141,8 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 			break;
 		first = i ? first : member;
 		from = cpu_ctx(listed_cpu(index, member));
-		if (!from || from->id == c->id)
+		if (!from || from->id == c->id ||
+		    !(READ_ONCE(from->shown.usable) >> (u32)c->id % 64 & 1))
 			continue;
 		spare = is_nearly_idle(load_of(c), load_of(from));
 		if ((spare || has_urgent_waiters(from)) &&
@@ -216,6 +217,7 @@ static __always_inline bool call_for_help(struct task_struct *p, const struct ta
 static __always_inline void advertise(struct task_struct *p, const struct task_ctx *t,
 				      struct cpu_ctx *c, u64 now)
 {
+	WRITE_ONCE(c->shown.usable, c->shown.usable | affinity_bits(p));
 	/* One that may no longer use @c is about to be moved by the kernel. */
 	if (is_pinned(p) || !may_run_on(p, c))
 		return;
@@ -288,6 +290,8 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		offer_waiters(peer, c, now);
 	if (nr_runnable(c) < 2)
 		return;
+	if (nr_runnable(c) > SEARCH_LIMIT)
+		recount_usable(c);
 	offer_waiters(c, peer, now);
 	WRITE_ONCE(llc->progress, progress_of(c));
 }
