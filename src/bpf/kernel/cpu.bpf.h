@@ -22,17 +22,21 @@ static __always_inline struct task_struct *current_of(s32 cpu)
 	return rq ? rq->curr : NULL;
 }
 
-/*
- * Does a task of a higher class have @cpu, or is one about to? The kernel does not always say when
- * one comes or goes.
- */
-__noinline bool is_taken_away(s32 cpu)
+/* Is @cpu about to leave idle for a real-time task? */
+static __always_inline bool is_being_taken(s32 cpu)
 {
 	struct rq *rq = run_queue(cpu);
-	struct task_struct *curr;
 
-	if (!rq || !(curr = rq->curr) || (curr->flags & PF_IDLE))
-		return rq && rq->rt.rt_queued;
+	return rq && rq->rt.rt_queued && (rq->curr->flags & PF_IDLE);
+}
+
+/* Does a higher class have @cpu? The kernel does not always say when one comes or goes. */
+__noinline bool is_taken_away(s32 cpu)
+{
+	struct task_struct *curr = current_of(cpu);
+
+	if (!curr || (curr->flags & PF_IDLE))
+		return is_being_taken(cpu);
 	return curr->prio < MAX_RT_PRIO || (partial && curr->policy != SCHED_EXT);
 }
 

@@ -195,7 +195,8 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	bool found, looks;
 	u64 now;
 
-	if (!c)
+	/* Older kernels ask even then, and what we picked could not be pulled from here. */
+	if (!c || (!prev && is_being_taken(cpu)))
 		return;
 	tickless_dispatch(c);
 	c->sched.has_follower = false;
