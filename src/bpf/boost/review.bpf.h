@@ -41,14 +41,18 @@ static __always_inline void requeue(struct task_struct *p, struct task_ctx *t, s
 	bpf_iter_scx_dsq_destroy(&it);
 }
 
-/* Look at the task with @pid, if it waits on @c. A @holder is boosted, even if it is throttled. */
-__noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool holder, u64 now)
+/*
+ * Look at the task with @pid, if it waits on @c. A @holder is boosted, even if it is throttled.
+ * Returns whether it is ahead of all but the urgent tasks, by a boost.
+ */
+__noinline bool review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool holder, u64 now)
 {
 	struct task_struct *p = bpf_task_from_pid(pid);
 	struct task_ctx *t;
+	bool boosted;
 
 	if (!p)
-		return 0;
+		return false;
 	if (!(t = task_ctx(p)) || t->cpu != c->id || !p->scx.dsq ||
 	    p->scx.dsq->id == SCX_DSQ_LOCAL ||
 	    !(t->state == STATE_WAITING || (t->state == STATE_THROTTLED && holder)))
@@ -71,20 +75,24 @@ __noinline int review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hold
 	}
 	requeue(p, t, c, now);
 out:
+	boosted = t && t->account.class == CLASS_BOOSTED && t->account.slice_ns == QUANTUM_NS;
 	bpf_task_release(p);
-	return 0;
+	return boosted;
 }
 
 /*
  * The longest waiters may be starving. And any waiter's share may be out of date, if the rest of
  * its group has gone to sleep or was in the middle of waking. That falsifies the load, so a long
  * queue is gone through a part at a time. The kernel's list has throttled tasks too.
+ *
+ * Only a few boosts wait at once. A whole crowd can be overdue while a heavy task is away, and
+ * that would then have to wait for them all.
  */
 __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	struct budget steps = { WALK_LIMIT }, oldest = { SEARCH_LIMIT },
 		      looks = { REQUEUE_LIMIT / 2 };
-	struct budget passes = { c->boost.review_from };
+	struct budget passes = { c->boost.review_from }, boosts = { SEARCH_LIMIT / 2 };
 	u64 address = 0;
 
 	while ((address = next_runnable(c->id, address)) && spend(&steps) && can_loop) {
@@ -96,7 +104,8 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 			break;
 		if (!spend(&oldest) && spend(&passes))
 			continue;
-		review_waiter(c, p->pid, false, now);
+		if (review_waiter(c, p->pid, false, now) && !spend(&boosts))
+			break;
 		if (!oldest.left && !spend(&looks))
 			break;
 	}
