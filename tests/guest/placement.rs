@@ -5,9 +5,11 @@ use std::slice::from_ref;
 use std::thread::sleep;
 
 use anyhow::Result;
+use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::moves::Moves;
 use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, cpus, ms, us, work};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
+use scx_now_bench::workloads::messages::Line;
 use scx_now_bench::workloads::{desktop, parallel, rate};
 
 use crate::harness::{Test, expect, n};
@@ -23,6 +25,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_frame_that_changes_its_affinity_is_on_time).on(4),
     test!(Eight, spinning_threads_take_short_turns).on(4),
     test!(Eight, a_confined_crowd_costs_other_cpus_nothing),
+    test!(Eight, calls_are_quick_beside_a_light_crowd).on(4).once(),
     test!(Slow, turns_are_shorter_on_a_small_machine),
 ];
 
@@ -46,6 +49,28 @@ fn a_confined_crowd_costs_other_cpus_nothing() -> Result<()> {
     let _crowd = Crowd::of(300, |_| Task::hog()?.on(&[6, 7]))?;
     sleep(ms(50));
     expect("their rate over that without it", rate(&naps, ms(30))? / alone, 0.9..)
+}
+
+/// A CPU whose caller has just gone to sleep is far lighter than the rest, and looks at their queues.
+fn calls_are_quick_beside_a_light_crowd() -> Result<()> {
+    let (top, calls) = (Cgroup::top()?, Board::new(1)?);
+    let (service, batch) = (top.child("service")?, top.child("batch")?.with("cpu.weight", 5)?);
+    let (line, job) = (Line::new()?, || work(us(50)));
+    let _pair = service.inside(|| {
+        let server = line.serve(|| {
+            job();
+            Ok(())
+        })?;
+        let client = Task::repeat(|| {
+            job();
+            calls.add(0, line.call().is_ok().into());
+        })?;
+        Ok([server, client])
+    })?;
+    let alone = rate(&calls, ms(30))?;
+    let _crowd = batch.hogs(400)?;
+    sleep(ms(300));
+    expect("their rate over that without it", rate(&calls, ms(100))? / alone, 0.6..)
 }
 
 /// A visitor that is bound to the hog's CPU, as a kworker is. The other CPUs are idle.

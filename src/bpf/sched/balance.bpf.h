@@ -18,6 +18,11 @@ static __always_inline struct claimant waiters_claim(const struct task_ctx *t,
 	return claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.by_task, true);
 }
 
+static __always_inline bool can_move_to(const struct task_struct *p, const struct cpu_ctx *c)
+{
+	return !is_pinned(p) && may_run_on(p, c);
+}
+
 /* Should @c take @p, which waits on @from? An idle CPU that declines has to look again. */
 __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 				 struct cpu_ctx *c __arg_nonnull,
@@ -28,7 +33,7 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 	struct task_ctx *t;
 	struct waiter w;
 
-	if (is_pinned(p) || !may_run_on(p, c))
+	if (!can_move_to(p, c))
 		return false;
 	if (!(t = task_ctx(p)))
 		return !nr_runnable(c);
@@ -90,12 +95,13 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 
 /*
  * Only from dispatch(). Returns whether it has pulled one of the first @most waiters of @queue, or
- * is to try again.
+ * is to try again. A CPU with tasks of its own weighs only a few, or a crowd that is not worth
+ * moving would slow each of its picks.
  */
 __noinline bool pull_queue(struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *from __arg_nonnull,
 			   u64 queue, u32 most, u64 now)
 {
-	struct budget budget = { most };
+	struct budget budget = { most }, refusals = { SEARCH_LIMIT };
 	struct task_struct *p;
 	struct task_ctx *t;
 
@@ -111,7 +117,7 @@ __noinline bool pull_queue(struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *from
 				adopt(t, c, from, now);
 			return true;
 		}
-		if (!spend(&budget))
+		if (!spend(&budget) || (nr_runnable(c) && can_move_to(p, c) && !spend(&refusals)))
 			break;
 	}
 	return false;
@@ -219,7 +225,7 @@ static __always_inline void advertise(struct task_struct *p, const struct task_c
 {
 	WRITE_ONCE(c->shown.usable, c->shown.usable | affinity_bits(p));
 	/* One that may no longer use @c is about to be moved by the kernel. */
-	if (is_pinned(p) || !may_run_on(p, c))
+	if (!can_move_to(p, c))
 		return;
 	enlist(c);
 	/* It has only made way for the timer that checks its quota. */
