@@ -9,7 +9,7 @@ use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
 use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, usage, work};
-use scx_now_bench::workloads::shares::{self, Watchers, settled};
+use scx_now_bench::workloads::shares::{self, SPAN, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
 use crate::harness::{Test, expect, expect_near, n, totals};
@@ -112,7 +112,7 @@ fn tasks_that_take_turns_get_one_groups_share() -> Result<()> {
     pipes[..rings].iter().try_for_each(|pipe| (&pipe.1).write_all(&[0]))?;
     let hog = plain.hogs(n())?;
     sleep(WARM_UP);
-    let [ring, hog] = settled([&members, &hog])?;
+    let [ring, hog] = usage(3 * SPAN, [&members, &hog])?;
     expect_near("ratio", ring / hog, 1.0, 0.1)
 }
 
