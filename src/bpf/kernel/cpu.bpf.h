@@ -30,6 +30,15 @@ static __always_inline bool is_being_taken(s32 cpu)
 	return rq && rq->rt.rt_queued && (rq->curr->flags & PF_IDLE);
 }
 
+/*
+ * Earlier kernels call dispatch() before they look at the higher classes. Later ones call it only
+ * to run our task, which may be ahead of a real-time one on the reservation.
+ */
+static bool dispatches_early(void)
+{
+	return LINUX_KERNEL_VERSION < KERNEL_VERSION(6, 19, 0);
+}
+
 /* Does a higher class have @cpu? The kernel does not always say when one comes or goes. */
 __noinline bool is_taken_away(s32 cpu)
 {

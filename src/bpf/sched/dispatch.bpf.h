@@ -195,8 +195,8 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	bool found, looks;
 	u64 now;
 
-	/* Older kernels ask even then, and what we picked could not be pulled from here. */
-	if (!c || (!prev && is_being_taken(cpu)))
+	/* What we picked would wait in the local queue, from which no other CPU can pull it. */
+	if (!c || (dispatches_early() && !prev && is_being_taken(cpu)))
 		return;
 	tickless_dispatch(c);
 	c->sched.has_follower = false;
