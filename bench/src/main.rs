@@ -79,7 +79,7 @@ struct Opts {
     #[arg(long, conflicts_with_all = ["mode", "kernel", "also"])]
     bare_metal: bool,
 
-    /// Where results.json and the charts go
+    /// Where results.json and the charts go, or score.md
     #[arg(short, long, default_value = "target/bench")]
     out: PathBuf,
 
@@ -144,17 +144,22 @@ fn print_score(opts: &Opts, seeds: &[u64]) -> Result<()> {
         ensure!(seeds.len() == 1 && workload.is_none(), "give a plain --profile one seed");
         return profile_turns(opts, turns, &Trial::draw(seeds[0]).to_string());
     }
+    std::fs::create_dir_all(&opts.out)?;
     let runner = Runner::new(Some(Kernel::fetch(&opts.kernel)?), turns, base.as_deref())?;
     runner.run()?;
     let samples = runner.into_samples();
     let label = |name| opts.against.as_deref().filter(|_| name == BASE).unwrap_or(name);
     let pairs = sides[..names.len()].iter().map(|&side| (side, (EEVDF, 0)));
-    let mut complete = true;
+    let (mut complete, mut whole) = (true, String::new());
     for (own, other) in pairs.chain(base.map(|_| ((NOW, 0), (BASE, 0)))) {
         let score = Score::of(&samples, seeds, own, other);
-        print!("{}", score.report(label(own.0), label(other.0)));
+        print!("{}", score.report(label(own.0), label(other.0), score::SHOWN));
+        whole += &score.report(label(own.0), label(other.0), usize::MAX);
         complete &= score.failures.is_empty();
     }
+    let path = opts.out.join("score.md");
+    std::fs::write(&path, whole)?;
+    println!("Every figure is in {}.", path.display());
     ensure!(complete, "some programs did not finish");
     Ok(())
 }

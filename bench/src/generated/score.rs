@@ -14,7 +14,7 @@ const LEVEL_TIME: f64 = 0.15;
 /// Of a CPU. A neighbour that is due next to nothing gains or loses a slice by chance.
 const LEAST_WORK: f64 = 0.05;
 /// Of the programs' own figures, and as many of their neighbours'.
-const SHOWN: usize = 5;
+pub const SHOWN: usize = 5;
 const SEEDS_A_BOOT: usize = 13;
 
 /// A scheduler, and the round of it. Two rounds of one scheduler show the noise.
@@ -109,7 +109,8 @@ impl Score {
             .map(|count| 100.0 * count / gains.len().max(1) as f64)
     }
 
-    pub fn report(&self, own: &str, other: &str) -> String {
+    /// With a table of the `most` worst figures of the programs, and as many of their neighbours.
+    pub fn report(&self, own: &str, other: &str, most: usize) -> String {
         let parts = |[better, level, worse]: [f64; 3]| {
             format!("{better:.0}% are better, {level:.0}% level and {worse:.0}% worse")
         };
@@ -126,7 +127,7 @@ impl Score {
             self.figures
                 .iter()
                 .filter(move |it| (it.name == "neighbour") == of_neighbour)
-                .take(SHOWN)
+                .take(most)
         };
         let rows = shown(false).chain(shown(true)).map(row).collect();
         let heading = vec!["seed and program", "", own, other, "ratio"];
