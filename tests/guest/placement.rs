@@ -6,6 +6,7 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
+use scx_now_bench::generated::trial::{Neighbour, Trial};
 use scx_now_bench::moves::Moves;
 use scx_now_bench::task::{Board, Crowd, Policy, THIS, Task, cpus, ms, us, work};
 use scx_now_bench::workloads::latency::{FRAME_PERIOD, Periodic};
@@ -26,6 +27,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, spinning_threads_take_short_turns).on(4),
     test!(Eight, a_confined_crowd_costs_other_cpus_nothing),
     test!(Eight, calls_are_quick_beside_a_light_crowd).on(4).once(),
+    test!(Eight, a_pipeline_leaves_its_slowest_stage_in_peace).on(4),
     test!(Slow, turns_are_shorter_on_a_small_machine),
 ];
 
@@ -71,6 +73,13 @@ fn calls_are_quick_beside_a_light_crowd() -> Result<()> {
     let _crowd = batch.hogs(400)?;
     sleep(ms(300));
     expect("their rate over that without it", rate(&calls, ms(100))? / alone, 0.6..)
+}
+
+/// Its last stage has one thread, which never sleeps, and only ever wakes the stage before it.
+fn a_pipeline_leaves_its_slowest_stage_in_peace() -> Result<()> {
+    let pipeline = Trial::fixed("shape=pipeline threads=10 work=21 width=20", Neighbour::None)?;
+    let item = 6 * us(21);
+    expect("CPUs' worth of work", pipeline.run()?["rate"] * item.as_secs_f64(), 3.1..)
 }
 
 /// A visitor that is bound to the hog's CPU, as a kworker is. The other CPUs are idle.

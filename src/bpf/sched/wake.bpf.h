@@ -43,6 +43,7 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	struct task_struct *current = bpf_get_current_task_btf();
 	bool by_task = !in_interrupt();
 	struct task_ctx *waker = by_task && is_running(here) ? task_ctx(current) : NULL;
+	u64 now;
 
 	note_waker(t, by_task ? current->pid : 0);
 	t->wake.cause = waker ? CAUSE_TASK : CAUSE_INTERRUPT;
@@ -57,17 +58,18 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
 		kick(here->id, SCX_KICK_PREEMPT);
 	member_hand_over(waker, t);
-	if (waker->wake.partner == p->pid) {
+	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;
-	} else if (waker->wake.tail.from_ns) {
+	now = clock_now();
+	if (is_serving(&waker->wake.tail, waker->wake.partner == p->pid,
+		       time_delta(now, here->sched.woke_at))) {
 		waker->wake.serves = 2;
 		WRITE_ONCE(here->shown.turn.serving, true);
 	}
 	waker->wake.partner = p->pid;
-	here->sched.woke_at = clock_now();
+	here->sched.woke_at = now;
 	here->sched.tail_ns = tail_begin(&waker->wake.tail,
-					 waker->account.burst_ns +
-						 time_delta(here->sched.woke_at, here->charged_at));
+					 waker->account.burst_ns + time_delta(now, here->charged_at));
 }
 
 /* For account_wake(). */
