@@ -298,6 +298,8 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		return;
 	if (nr_runnable(c) > SEARCH_LIMIT)
 		recount_usable(c);
-	offer_waiters(c, peer, now);
+	/* An idle CPU would wake only to decline a waiter that was left here a moment ago. */
+	if (!c->sched.look_at)
+		offer_waiters(c, peer, now);
 	WRITE_ONCE(llc->progress, progress_of(c));
 }
