@@ -31,7 +31,7 @@
 #define URGENT_VT (1ULL << 52)
 /* A frame at 60 Hz. With the reserve and a slice, it is under the 30 ms that a task may wait. */
 #define POOL_NS (20 * MSEC)
-/* What only a light task that an interrupt wakes may borrow beyond that; see is_event(). */
+/* What only a light task that wakes for an interrupt may borrow beyond that; see is_event(). */
 #define RESERVE_NS (5 * MSEC)
 /* Bursts, or shares, that differ by less than this factor count as equal. */
 #define EQUAL_FACTOR 4
@@ -339,10 +339,27 @@ static inline void account_sleep(struct account *a)
 	a->usual_ns = average_with(a->usual_ns, a->burst_ns);
 }
 
+/* The interrupt that began a chain of wake-ups. Each task hands it on to those that it wakes. */
+struct origin {
+	u64 at;	       /* or 0 in a closed loop */
+	u64 period_ns; /* for which the first task had not been woken, or 0 if that is unknown */
+};
+
+/* A chain that goes on for over a slice feeds itself, like a ring or a server and its clients. */
+static inline struct origin origin_by(struct origin origin, u64 now)
+{
+	return time_after(now, origin.at + SLICE_NS) ? (struct origin){} : origin;
+}
+
+static inline bool is_closed_loop(struct origin origin)
+{
+	return !origin.at;
+}
+
 /*
  * Threads that hand work to each other can keep a pool empty for good, and a timer must not wait
- * for that. So a task that an interrupt wakes may borrow from the reserve for a quantum, if that is
- * all it wants, and it uses under half of its part of the CPU.
+ * for that. So a task that wakes for an interrupt may borrow from the reserve for a quantum, if
+ * that is all it wants, and it uses under half of its part of the CPU.
  */
 static inline bool is_event(const struct account *a, const struct runq *q, u64 period_ns)
 {
@@ -351,7 +368,7 @@ static inline bool is_event(const struct account *a, const struct runq *q, u64 p
 }
 
 /*
- * It has returned to @q. If an interrupt woke it, @event_ns is the time since it last woke. Else 0.
+ * It has returned to @q. @event_ns is the period of its origin.
  * Credit is spent only through the pool, so what is too little for a turn is lost.
  */
 static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns, u64 event_ns)

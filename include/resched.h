@@ -98,18 +98,18 @@ struct claimant {
 	u64 easy_load; /* of a CPU that it would rather wait on; see easy_load() */
 	u8 rank;
 	u8 class;
-	bool by_task; /* it was woken by one */
-	bool in_debt; /* by more than a slice */
+	bool closed_loop; /* see origin_by() */
+	bool in_debt;	  /* by more than a slice */
 };
 
 /* @q is its own CPU, where it may be @waiting already. */
 static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
-						   enum rank rank, bool by_task, bool waiting)
+						   enum rank rank, bool closed_loop, bool waiting)
 {
 	u64 rivals_load = time_delta(q->load, waiting ? a->share : 0);
 
 	return (struct claimant){
-		.by_task = by_task,
+		.closed_loop = closed_loop,
 		.share = a->share,
 		.request_ns = request_ns(a),
 		.most_load = a->class == CLASS_EVENT ? NEVER_NS : rivals_load + a->share / 2,
@@ -138,7 +138,8 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 /*
  * Does @who take the CPU at once? Threads of one pool have like bursts, so they never stop each
  * other in the middle of a request or while they hold a lock, and audio still stops any of them.
- * Nor do the clients of a server stop it after each answer, which would ruin its batches.
+ * Nor do the clients of a server stop it after each answer, which would ruin its batches. But a
+ * request that an interrupt has just begun is none of those, through whichever tasks it has passed.
  */
 static __always_inline bool preempts(const struct claimant *who, const struct turn *turn,
 				     const struct runq *q, u64 now)
@@ -147,7 +148,7 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 
 	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
 		return who->rank > turn->rank;
-	if (turn->serving && who->by_task && !is_nearly_idle(turn->share, who->share))
+	if (turn->serving && who->closed_loop && !is_nearly_idle(turn->share, who->share))
 		return false;
 	if (!turn->guarded)
 		return urgent || (!who->in_debt && is_nearly_idle(turn->share, who->share));

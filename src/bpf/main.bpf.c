@@ -9,8 +9,8 @@
  * whole policy.
  *
  * The method has weaknesses. The cgroup tree is flattened into one share for each task, which lags
- * behind a change by some tens of milliseconds. And a task that another task wakes may wait out the
- * slice of an equal, however light it is.
+ * behind a change by some tens of milliseconds. And a task that wakes in a closed loop of tasks may
+ * wait out the slice of an equal, however light it is.
  *
  * The decisions are pure functions in include/, where they are tested natively. The folders here
  * gather state, ask those functions, and act. Each includes only those above it:

@@ -7,6 +7,7 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now::kernel::Features;
+use scx_now_bench::generated::{Meter, Program, line};
 use scx_now_bench::task::{
     Board, Crowd, Policy, THIS, Task, cpus, ms, now, sleep_until, us, usage, work,
 };
@@ -27,6 +28,8 @@ pub const TESTS: &[Test] = &[
     test!(Eight, audio_is_far_quicker_than_under_eevdf).unattached().and_rt(),
     test!(Counted, an_interrupt_is_told_from_a_conversation),
     test!(Counted, urgency_follows_a_request_through_processes),
+    test!(Eight, a_request_preempts_hogs_that_serve_others).on(4),
+    test!(Eight, a_request_is_on_time_though_sleepers_have_emptied_the_pool).on(4),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
     test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
@@ -86,6 +89,40 @@ fn urgency_follows_a_request_through_processes() -> Result<()> {
     let line = Line::new()?;
     let _server = line.serve(|| Ok(()))?;
     expect("p50", Periodic::start(ms(20), || line.call())?.measure(50)?["p50"], ..1000.0)
+}
+
+/// The p99 of a request that a timer begins, and that passes through two more processes and back.
+fn time_a_request() -> Result<f64> {
+    let (first, second) = (Line::new()?, Line::new()?);
+    let job = || {
+        work(us(50));
+        Ok(())
+    };
+    let _servers = [first.serve(|| job().and_then(|()| second.call()))?, second.serve(job)?];
+    let request = Periodic::start(us(2900), || first.call())?;
+    sleep(ms(100));
+    Ok(request.measure(200)?["p99"])
+}
+
+fn a_request_preempts_hogs_that_serve_others() -> Result<()> {
+    let feeder = |_| {
+        let (mut reader, mut writer) = pipe()?;
+        let consumer = Task::repeat(|| _ = reader.read(&mut [0; 64]))?;
+        let producer = Task::repeat(|| {
+            work(us(200));
+            _ = writer.write(&[0]);
+        })?;
+        Ok([producer, consumer])
+    };
+    let _feeders = (0..n()).map(feeder).collect::<Result<Vec<_>>>()?;
+    expect("p99", time_a_request()?, ..1000.0)
+}
+
+fn a_request_is_on_time_though_sleepers_have_emptied_the_pool() -> Result<()> {
+    let program: Program = line::read("shape=locks threads=32 work=400 hold=60")?;
+    let meter = Meter::new(1, now(), ms(1000))?;
+    let _threads = Task::spawn(|| program.run(&meter, &|| ()))?;
+    expect("p99", time_a_request()?, ..1500.0)
 }
 
 /// Beside four hogs a share is a fifth, and this timer asks for over a quarter.

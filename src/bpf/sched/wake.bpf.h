@@ -58,6 +58,7 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
 		kick(here->id, SCX_KICK_PREEMPT);
 	member_hand_over(waker, t);
+	t->wake.origin = waker->wake.origin;
 	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;
 	now = clock_now();
@@ -68,14 +69,16 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	}
 	waker->wake.partner = p->pid;
 	here->sched.woke_at = now;
-	here->sched.tail_ns = tail_begin(&waker->wake.tail,
-					 waker->account.burst_ns + time_delta(now, here->charged_at));
+	here->sched.tail_ns = tail_begin(
+		&waker->wake.tail, waker->account.burst_ns + time_delta(now, here->charged_at));
 }
 
-/* For account_wake(). */
-static __always_inline u64 event_ns(const struct task_ctx *t, u64 now)
+/* The origin of the wake-up that is under way. An interrupt's own needs no clock until here. */
+static __always_inline struct origin trace_origin(const struct task_ctx *t, u64 now)
 {
-	return t->wake.cause == CAUSE_INTERRUPT ? time_delta(now, t->wake.at) : 0;
+	if (t->wake.cause >= CAUSE_TASK)
+		return origin_by(t->wake.origin, now);
+	return (struct origin){ now, t->wake.cause ? time_delta(now, t->wake.at) : 0 };
 }
 
 /* The wakee @p joins the load of @c. Its account may be @deferred. */
@@ -85,6 +88,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 	struct cpu_ctx *home = t->cpu == c->id ? c : cpu_ctx(t->cpu);
 
 	t->woken = deferred || t->state != STATE_NEW;
+	t->wake.origin = trace_origin(t, now);
 	locks_wake(t, now);
 	if (home)
 		member_update(p, t, home, SETTLE_NS, now);
@@ -97,10 +101,9 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 		t->wake.idle_ns =
 			nr_runnable(c) > 1 + is_running(c) ? 0 : time_delta(now, t->since);
 	} else {
-		account_wake(&t->account, &c->shown.runq, slice_of(p), event_ns(t, now));
+		account_wake(&t->account, &c->shown.runq, slice_of(p), t->wake.origin.period_ns);
 		count_urgency(t, c);
 	}
-	t->wake.by_task = t->wake.cause >= CAUSE_TASK;
 	t->wake.cause = CAUSE_UNKNOWN;
 	t->since = t->wake.at = now;
 	note_reason(p, t, c);
