@@ -20,6 +20,9 @@
  * others weigh L, the others have the CPU for a time t while the level gains t / L, and that earns
  * the pool t * S / L. The others thus get L / (L + S) of the CPU at least, as they would if the
  * sleepers that are runnable at once never slept. And they wait no longer than the pool lasts.
+ *
+ * Closed loops of tasks may use only half of the pool. To the sleepers that use the other half they
+ * are among the others, so S is the sum of what each of the two kinds has runnable at once.
  */
 #pragma once
 
@@ -31,7 +34,7 @@
 #define URGENT_VT (1ULL << 52)
 /* A frame at 60 Hz. With the reserve and a slice, it is under the 30 ms that a task may wait. */
 #define POOL_NS (20 * MSEC)
-/* What only a light task that wakes for an interrupt may borrow beyond that; see is_event(). */
+/* What only a light task may borrow beyond that; see loan_for(). */
 #define RESERVE_NS (5 * MSEC)
 /* Bursts, or shares, that differ by less than this factor count as equal. */
 #define EQUAL_FACTOR 4
@@ -53,7 +56,6 @@ enum run_class {
 	CLASS_REFUSED,	/* it had credit, but the pool was empty */
 	CLASS_BOOSTED,	/* it has a slice that it has not earned; see boost.h */
 	CLASS_URGENT,
-	CLASS_EVENT, /* urgent, and may borrow the reserve too */
 };
 
 struct account {
@@ -65,6 +67,7 @@ struct account {
 	u64 slice_ns;
 	u64 left_ns;  /* of that slice */
 	u64 owed_ns;  /* for having been on a slow CPU; see balance.h */
+	u64 loan_ns;  /* it may borrow until the pool has lent this much; see loan_for() */
 	u32 grain_ns; /* the shortest turn that can be ended on time, if that is over a quantum */
 	enum run_class class;
 };
@@ -100,7 +103,7 @@ static inline void cap_debt(struct account *a, u64 level)
 
 static inline bool is_urgent(const struct account *a)
 {
-	return a->class >= CLASS_URGENT;
+	return a->class == CLASS_URGENT;
 }
 
 /* Has it run for so long since it woke that it is not about to sleep? */
@@ -149,22 +152,17 @@ static inline u64 key_of(const struct account *a)
 	return a->class >= CLASS_BOOSTED ? a->key : deadline_of(a);
 }
 
-/* What a task of an urgent @class can still borrow. */
-static inline u64 pool_left_ns(const struct runq *q, enum run_class class)
-{
-	return time_delta(POOL_NS + (class == CLASS_EVENT ? RESERVE_NS : 0), q->lent_ns);
-}
-
 /* It has credit that the pool cannot honour, and loses that. */
 static inline void account_refuse(struct account *a, u64 level)
 {
 	a->class = CLASS_REFUSED;
+	a->loan_ns = at_most(a->loan_ns, POOL_NS);
 	a->vtime = time_later(a->vtime, level);
 }
 
 static inline bool must_refuse(const struct account *a, const struct runq *q)
 {
-	return is_urgent(a) && !pool_left_ns(q, a->class);
+	return is_urgent(a) && q->lent_ns >= a->loan_ns;
 }
 
 /*
@@ -181,12 +179,12 @@ static inline void account_line_up(struct account *a, const struct runq *q)
 
 /*
  * The pool's side of a charge. A sleeper that was refused is using the sleepers' share, so its time
- * earns them nothing but the reserve.
+ * repays only what is beyond its own reach.
  */
 static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
 {
 	u64 span_ns = at_most(ran_ns, SLICE_NS), load = at_least(q->urgent_load, a->share);
-	u64 owed_ns = time_delta(q->lent_ns, a->class == CLASS_REFUSED ? POOL_NS : 0);
+	u64 owed_ns = time_delta(q->lent_ns, a->class == CLASS_REFUSED ? a->loan_ns : 0);
 
 	if (borrows || a->class == CLASS_REFUSED)
 		q->sleepers_load =
@@ -231,7 +229,7 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	if (!is_urgent(a))
 		return;
 	if (a->burst_ns > QUANTUM_NS)
-		a->class = CLASS_URGENT;
+		a->loan_ns = at_most(a->loan_ns, POOL_NS);
 	if (must_refuse(a, q)) {
 		account_refuse(a, q->level);
 	} else if (!time_before(a->vtime, q->level) ||
@@ -351,27 +349,31 @@ static inline struct origin origin_by(struct origin origin, u64 now)
 	return time_after(now, origin.at + SLICE_NS) ? (struct origin){} : origin;
 }
 
-static inline bool is_closed_loop(struct origin origin)
+/*
+ * How much of the pool a wakee may use. A closed loop never stops borrowing, and a frame must not
+ * find the pool empty for that, so it has only half. Nappers can still empty it. So the reserve is
+ * for the first quantum of a light task: one that wants no more, and under half of its part of the
+ * CPU.
+ */
+static inline u64 loan_for(const struct account *a, const struct runq *q, struct origin origin)
 {
-	return !origin.at;
+	u64 part_vt = to_vt(origin.period_ns, at_least(q->load, a->share));
+
+	if (!origin.at)
+		return POOL_NS / 2;
+	return usual_ns(a) <= QUANTUM_NS && 2 * to_vt(usual_ns(a), a->share) <= part_vt
+		       ? POOL_NS + RESERVE_NS
+		       : POOL_NS;
 }
 
-/*
- * Threads that hand work to each other can keep a pool empty for good, and a timer must not wait
- * for that. So a task that wakes for an interrupt may borrow from the reserve for a quantum, if
- * that is all it wants, and it uses under half of its part of the CPU.
- */
-static inline bool is_event(const struct account *a, const struct runq *q, u64 period_ns)
+static inline bool is_light(const struct account *a)
 {
-	return usual_ns(a) <= QUANTUM_NS &&
-	       2 * to_vt(usual_ns(a), a->share) <= to_vt(period_ns, at_least(q->load, a->share));
+	return is_urgent(a) && a->loan_ns > POOL_NS;
 }
 
-/*
- * It has returned to @q. @event_ns is the period of its origin.
- * Credit is spent only through the pool, so what is too little for a turn is lost.
- */
-static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns, u64 event_ns)
+/* It has returned to @q. Credit goes only through the pool, so too little for a turn is lost. */
+static inline void account_wake(struct account *a, const struct runq *q, u64 slice_ns,
+				struct origin origin)
 {
 	a->class = CLASS_FAIR;
 	a->burst_ns = 0;
@@ -380,7 +382,8 @@ static inline void account_wake(struct account *a, const struct runq *q, u64 sli
 		a->vtime = time_later(a->vtime, q->level);
 		return;
 	}
-	a->class = event_ns && is_event(a, q, event_ns) ? CLASS_EVENT : CLASS_URGENT;
+	a->class = CLASS_URGENT;
+	a->loan_ns = loan_for(a, q, origin);
 	account_line_up(a, q);
 	if (must_refuse(a, q))
 		account_refuse(a, q->level);

@@ -45,7 +45,7 @@ static inline enum rank rank_with(const struct account *a, enum rank rank)
 /* How long it may run before its slice, its credit or the pool is used up. */
 static inline u64 runway_ns(const struct account *a, const struct runq *q)
 {
-	u64 loan_ns = pool_left_ns(q, a->class);
+	u64 loan_ns = time_delta(a->loan_ns, q->lent_ns);
 
 	if (!is_urgent(a))
 		return grant_ns(a);
@@ -94,27 +94,25 @@ static inline bool needs_timer(const struct turn *turn, u32 nr_runnable, u64 now
 struct claimant {
 	u64 share;
 	u64 request_ns;
+	u64 loan_ns;   /* 0 unless it is urgent */
 	u64 most_load; /* of a CPU that it may move to */
 	u64 easy_load; /* of a CPU that it would rather wait on; see easy_load() */
 	u8 rank;
-	u8 class;
-	bool closed_loop; /* see origin_by() */
-	bool in_debt;	  /* by more than a slice */
+	bool in_debt; /* by more than a slice */
 };
 
 /* @q is its own CPU, where it may be @waiting already. */
 static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
-						   enum rank rank, bool closed_loop, bool waiting)
+						   enum rank rank, bool waiting)
 {
 	u64 rivals_load = time_delta(q->load, waiting ? a->share : 0);
 
 	return (struct claimant){
-		.closed_loop = closed_loop,
 		.share = a->share,
 		.request_ns = request_ns(a),
-		.most_load = a->class == CLASS_EVENT ? NEVER_NS : rivals_load + a->share / 2,
+		.loan_ns = is_urgent(a) ? a->loan_ns : 0,
+		.most_load = is_light(a) ? NEVER_NS : rivals_load + a->share / 2,
 		.rank = rank_with(a, rank),
-		.class = a->class,
 		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
 }
@@ -126,7 +124,7 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
  */
 static inline u64 easy_load(const struct account *a, const struct runq *own)
 {
-	return a->class == CLASS_EVENT ? 0 : time_delta(own->load, own->urgent_load) / 2;
+	return is_light(a) ? 0 : time_delta(own->load, own->urgent_load) / 2;
 }
 
 /* Is a CPU with @load as good as idle to a task with @share? */
@@ -144,11 +142,11 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 static __always_inline bool preempts(const struct claimant *who, const struct turn *turn,
 				     const struct runq *q, u64 now)
 {
-	bool urgent = who->class >= CLASS_URGENT && pool_left_ns(q, who->class);
+	bool urgent = who->loan_ns > q->lent_ns;
 
 	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
 		return who->rank > turn->rank;
-	if (turn->serving && who->closed_loop && !is_nearly_idle(turn->share, who->share))
+	if (turn->serving && who->loan_ns < POOL_NS && !is_nearly_idle(turn->share, who->share))
 		return false;
 	if (!turn->guarded)
 		return urgent || (!who->in_debt && is_nearly_idle(turn->share, who->share));

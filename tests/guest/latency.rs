@@ -30,6 +30,7 @@ pub const TESTS: &[Test] = &[
     test!(Counted, urgency_follows_a_request_through_processes),
     test!(Eight, a_request_preempts_hogs_that_serve_others).on(4),
     test!(Eight, a_request_is_on_time_though_sleepers_have_emptied_the_pool).on(4),
+    test!(Eight, a_frame_has_its_credit_beside_a_closed_loop).on(4),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
     test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
@@ -91,6 +92,11 @@ fn urgency_follows_a_request_through_processes() -> Result<()> {
     expect("p50", Periodic::start(ms(20), || line.call())?.measure(50)?["p50"], ..1000.0)
 }
 
+fn generated(line: &str) -> Result<Task> {
+    let program: Program = line::read(line)?;
+    Task::spawn(|| program.run(&Meter::new(1, now(), ms(1000))?, &|| ()))
+}
+
 /// The p99 of a request that a timer begins, and that passes through two more processes and back.
 fn time_a_request() -> Result<f64> {
     let (first, second) = (Line::new()?, Line::new()?);
@@ -119,10 +125,16 @@ fn a_request_preempts_hogs_that_serve_others() -> Result<()> {
 }
 
 fn a_request_is_on_time_though_sleepers_have_emptied_the_pool() -> Result<()> {
-    let program: Program = line::read("shape=locks threads=32 work=400 hold=60")?;
-    let meter = Meter::new(1, now(), ms(1000))?;
-    let _threads = Task::spawn(|| program.run(&meter, &|| ()))?;
+    let _threads = generated("shape=locks threads=32 work=400 hold=60")?;
     expect("p99", time_a_request()?, ..1500.0)
+}
+
+/// Eight pairs take turns, so the frame is due 0.44 of a CPU, and asks for half of that.
+fn a_frame_has_its_credit_beside_a_closed_loop() -> Result<()> {
+    let _pairs = generated("shape=calls threads=16 work=150 width=1")?;
+    let frame = Periodic::working(us(17_100), ms(4))?;
+    sleep(ms(100));
+    expect("p50", frame.measure(30)?["p50"], ..5000.0)
 }
 
 /// Beside four hogs a share is a fifth, and this timer asks for over a quarter.

@@ -27,6 +27,7 @@ struct Account {
     slice_ns: u64,
     left_ns: u64,
     owed_ns: u64,
+    loan_ns: u64,
     grain_ns: u32,
     class: u32,
 }

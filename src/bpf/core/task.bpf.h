@@ -205,7 +205,7 @@ static __always_inline u64 slice_of(const struct task_struct *p)
 __noinline int open_burst(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull)
 {
 	account_return(&t->account, &c->shown.runq, t->wake.idle_ns);
-	account_wake(&t->account, &c->shown.runq, t->account.slice_ns, t->wake.origin.period_ns);
+	account_wake(&t->account, &c->shown.runq, t->account.slice_ns, t->wake.origin);
 	count_urgency(t, c);
 	return 0;
 }

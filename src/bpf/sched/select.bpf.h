@@ -51,15 +51,14 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	struct claimant who;
 	struct runq runq;
 	u64 now = clock_now();
-	struct origin origin = trace_origin(t, now);
 
 	if (!home || preempt_mode == MODE_OFF)
 		return -1;
 	/* What enqueue() will make of its account, on a CPU whose pool allows it. */
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
-	account_wake(&a, &runq, slice_of(p), origin.period_ns);
-	who = claimant_of(&a, &runq, rank_of(t), is_closed_loop(origin), false);
+	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
+	who = claimant_of(&a, &runq, rank_of(t), false);
 	who.easy_load = easy_load(&a, &prev->shown.runq);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));

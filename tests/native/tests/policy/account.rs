@@ -92,7 +92,7 @@ proptest! {
                 Event::Sleep { level_vt, idle_ns, load } => {
                     cpu = runq { level: cpu.level.wrapping_add(level_vt), load, ..cpu };
                     come_back(&mut own, &cpu, idle_ns);
-                    wake(&mut own, &cpu, MS, level_vt);
+                    wake(&mut own, &cpu, MS, origin { at: idle_ns, period_ns: level_vt });
                 }
                 Event::Reweigh(share) => reweigh(&mut own, cpu.level, share),
                 Event::Move(to) => change_cpu(&mut own, std::mem::replace(&mut cpu.level, to), to),

@@ -25,7 +25,7 @@ by_reference! {
     renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
     fall_asleep = account_sleep(a: &mut account);
-    wake = account_wake(a: &mut account, q: &runq, slice_ns: u64, event_ns: u64);
+    wake = account_wake(a: &mut account, q: &runq, slice_ns: u64, origin: origin);
     refuse = account_refuse(a: &mut account, level: u64);
     is_refused = must_refuse(a: &account, q: &runq) -> bool;
     debt = debt_ns(a: &account, level: u64) -> u64;
@@ -35,7 +35,7 @@ by_reference! {
     is_over = is_slice_over(a: &account) -> bool;
     runway = runway_ns(a: &account, q: &runq) -> u64;
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
-    claim = claimant_of(a: &account, q: &runq, rank: rank, closed_loop: bool, waiting: bool) -> claimant;
+    claim = claimant_of(a: &account, q: &runq, rank: rank, waiting: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;
@@ -68,10 +68,10 @@ pub fn cpu(level: u64, load: u64) -> runq {
 }
 
 /// It wakes with all the credit that it may keep, having slept for `event_ns` if that is not 0.
-pub fn wakee(q: &runq, share: u64, usual_ns: u64, event_ns: u64) -> account {
+pub fn wakee(q: &runq, share: u64, usual_ns: u64, period_ns: u64) -> account {
     let mut task = account { vtime: q.level, share, usual_ns, ..Default::default() };
     come_back(&mut task, q, u64::MAX);
-    wake(&mut task, q, 3 * crate::MS, event_ns);
+    wake(&mut task, q, 3 * crate::MS, origin { at: 1, period_ns });
     task
 }
 

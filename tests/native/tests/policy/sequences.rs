@@ -11,6 +11,8 @@ use crate::calls::*;
 use crate::{MS, moment, seeded};
 
 const SLICE: u64 = 3 * MS;
+const CLOSED_LOOP: origin = origin { at: 0, period_ns: 0 };
+const INTERRUPT: origin = origin { at: 1, period_ns: 0 };
 
 /// Task 0 is a hog, so the CPU never idles.
 struct Accounts {
@@ -35,10 +37,10 @@ impl Accounts {
     }
 
     /// With all the credit that it may keep, as a thread would that has never run.
-    fn wake(&mut self, index: usize) {
+    fn wake(&mut self, index: usize, origin: origin) {
         if !self.runnable.contains(&index) {
             come_back(&mut self.tasks[index], &self.q, u64::MAX);
-            wake(&mut self.tasks[index], &self.q, SLICE, 0);
+            wake(&mut self.tasks[index], &self.q, SLICE, origin);
             self.runnable.push(index);
             self.count();
         }
@@ -84,22 +86,37 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     /// Up to `most` sleepers are runnable at once, but any number take turns, each with full credit.
+    /// The first `closed` of them are in closed loops, which count apart from the rest.
     #[test]
     fn credit_is_never_made(
         level in moment(), hog in -5..=5, nice in -5..=5, most in 1..4usize,
+        closed in prop_oneof![Just(0), Just(99), 1..99usize],
         events in vec((1..100usize, 20_000..2 * MS), 2000..4000),
     ) {
         let mut cpu = Accounts::new(level, &[vec![hog], vec![nice; 99]].concat());
         let (own, theirs) = (cpu.tasks[0].share as f64, cpu.tasks[1].share as f64);
-        let part = own / (own + most as f64 * theirs);
+        let kinds = usize::from(closed > 0) + usize::from(closed < 99);
+        let part = own / (own + (kinds * most) as f64 * theirs);
         let (mut time, mut work, mut waited) = (0, 0, 0);
         for (sleeper, burst_ns) in events {
-            (0..most).for_each(|nth| if cpu.runnable.len() <= most { cpu.wake(1 + (sleeper + nth) % 99) });
+            let origin = if sleeper <= closed { CLOSED_LOOP } else { INTERRUPT };
+            (0..most).for_each(|nth| if cpu.runnable.len() <= most { cpu.wake(1 + (sleeper + nth) % 99, origin) });
             let (index, ran_ns) = cpu.turn(burst_ns);
             time += ran_ns;
             (work, waited) = if index == 0 { (work + ran_ns, 0) } else { (work, waited + ran_ns) };
             prop_assert!(waited as f64 <= (30 * MS) as f64 + 2.0 * SLICE as f64 / part, "it waited {waited}");
             prop_assert!(work as f64 >= 0.7 * part * time as f64 - (30 * MS) as f64, "{work} of {time}");
+        }
+    }
+
+    #[test]
+    fn a_closed_loop_leaves_credit_for_a_frame(level in moment(), events in vec((2..20usize, 20_000..MS), 200..400)) {
+        let mut cpu = Accounts::new(level, &[0; 20]);
+        for (sleeper, burst_ns) in events {
+            cpu.wake(sleeper, CLOSED_LOOP);
+            cpu.turn(burst_ns);
+            let frame = wakee(&cpu.q, NICE_0, 4 * MS, 16 * MS);
+            prop_assert!(urgent(&frame) && frame.loan_ns - cpu.q.lent_ns >= 9 * MS);
         }
     }
 
@@ -110,7 +127,7 @@ proptest! {
         let part = NICE_0 as f64 / (NICE_0 + cpu.tasks[1].share) as f64;
         let (mut time, mut work, mut last) = (0, 0, 1);
         while time < 2000 * MS {
-            cpu.wake(last);
+            cpu.wake(last, CLOSED_LOOP);
             let (index, ran_ns) = cpu.turn(burst_ns);
             time += ran_ns;
             if index == 0 {
@@ -123,7 +140,7 @@ proptest! {
                 time += burst_ns;
             }
             last = 3 - last;
-            cpu.wake(last);
+            cpu.wake(last, CLOSED_LOOP);
             charge(&mut cpu.tasks[last], &mut cpu.q, 1);
             cpu.count();
         }
@@ -152,8 +169,8 @@ proptest! {
         cpu.tasks.iter_mut().skip(1).for_each(|task| task.usual_ns = usual_ns);
         for (sleeper, runs) in events {
             let first = cpu.runnable.get(1).map(|&index| turn_of(&cpu.tasks[index], RANK_NORMAL, 0));
-            cpu.wake(sleeper);
-            let who = claim(&cpu.tasks[sleeper], &cpu.q, RANK_NORMAL, false, false);
+            cpu.wake(sleeper, INTERRUPT);
+            let who = claim(&cpu.tasks[sleeper], &cpu.q, RANK_NORMAL, false);
             prop_assert!(first.is_none_or(|turn| !takes(&who, &turn, &cpu.q, 0)));
             let first = cpu.runnable[1];
             if runs {
