@@ -198,15 +198,6 @@ static inline u64 tail_begin(struct tail *tail, u64 burst_ns)
 	return tail->usual_ns ? tail->usual_ns : NEVER_NS;
 }
 
-/*
- * It wakes a task, perhaps the @same as @gap_ns ago. Do others depend on it from moment to moment?
- * Such a task is often the only hog of its program, and as their only victim would hold all back.
- */
-static inline bool is_serving(const struct tail *tail, bool same, u64 gap_ns)
-{
-	return tail->from_ns && (!same || gap_ns < QUANTUM_NS);
-}
-
 /* It goes to sleep. */
 static inline void tail_end(struct tail *tail, u64 burst_ns)
 {

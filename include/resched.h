@@ -31,7 +31,7 @@ struct turn {
 	bool urgent;
 	bool deferred; /* its account is not up to date */
 	bool guarded;  /* it has credit, even if that was refused, or is about to sleep */
-	bool serving;  /* it wakes one task after another */
+	bool serving;  /* it keeps waking tasks */
 	bool shared;   /* with partners, who follow each other with no pick */
 	bool limited;  /* it is under a quota, so the turn ends even if nobody waits */
 };
@@ -98,12 +98,13 @@ struct claimant {
 	u64 most_load; /* of a CPU that it may move to */
 	u64 easy_load; /* of a CPU that it would rather wait on; see easy_load() */
 	u8 rank;
+	bool spares_servers;
 	bool in_debt; /* by more than a slice */
 };
 
-/* @q is its own CPU, where it may be @waiting already. */
+/* @q is its own CPU, where it may be @waiting already. It may be the @sole wakee of a hog. */
 static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
-						   enum rank rank, bool waiting)
+						   enum rank rank, bool sole, bool waiting)
 {
 	u64 rivals_load = time_delta(q->load, waiting ? a->share : 0);
 
@@ -113,6 +114,7 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 		.loan_ns = is_urgent(a) ? a->loan_ns : 0,
 		.most_load = is_light(a) ? NEVER_NS : rivals_load + a->share / 2,
 		.rank = rank_with(a, rank),
+		.spares_servers = a->loan_ns < POOL_NS && !sole,
 		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
 }
@@ -136,8 +138,9 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 /*
  * Does @who take the CPU at once? Threads of one pool have like bursts, so they never stop each
  * other in the middle of a request or while they hold a lock, and audio still stops any of them.
- * Nor do the clients of a server stop it after each answer, which would ruin its batches. But a
- * request that an interrupt has just begun is none of those, through whichever tasks it has passed.
+ * Nor does a closed loop stop a task that serves. That would ruin its batches, and the slowest
+ * stage of a pipeline would be the only victim of all the others. But a hog's sole wakee may be all
+ * that it waits for.
  */
 static __always_inline bool preempts(const struct claimant *who, const struct turn *turn,
 				     const struct runq *q, u64 now)
@@ -146,7 +149,7 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 
 	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
 		return who->rank > turn->rank;
-	if (turn->serving && who->loan_ns < POOL_NS && !is_nearly_idle(turn->share, who->share))
+	if (turn->serving && who->spares_servers && !is_nearly_idle(turn->share, who->share))
 		return false;
 	if (!turn->guarded)
 		return urgent || (!who->in_debt && is_nearly_idle(turn->share, who->share));

@@ -14,7 +14,7 @@ use scx_now_bench::task::{
 use scx_now_bench::workloads::latency::{self, Periodic};
 use scx_now_bench::workloads::messages::{Line, chatter};
 use scx_now_bench::workloads::shares::SPAN;
-use scx_now_bench::workloads::{WARM_UP, desktop, throughput};
+use scx_now_bench::workloads::{WARM_UP, desktop, reports, throughput};
 
 use crate::harness::{Test, counting, expect, expect_near, n, start};
 use crate::test;
@@ -32,6 +32,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_request_is_on_time_though_sleepers_have_emptied_the_pool).on(4),
     test!(Eight, a_frame_has_its_credit_beside_a_closed_loop).on(4),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
+    test!(Eight, pollers_are_preempted_by_those_that_they_serve).on(4),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
     test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
     test!(Eight, work_on_an_idle_cpu_leaves_no_debt).on(4),
@@ -90,6 +91,11 @@ fn urgency_follows_a_request_through_processes() -> Result<()> {
     let line = Line::new()?;
     let _server = line.serve(|| Ok(()))?;
     expect("p50", Periodic::start(ms(20), || line.call())?.measure(50)?["p50"], ..1000.0)
+}
+
+/// Three pollers leave one CPU free, on which all their clients would get about 28 answers a ms.
+fn pollers_are_preempted_by_those_that_they_serve() -> Result<()> {
+    expect("answers a ms", reports::poller()?["rate"], 36.0..)
 }
 
 fn generated(line: &str) -> Result<Task> {

@@ -58,7 +58,7 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
-	who = claimant_of(&a, &runq, rank_of(t), false);
+	who = claimant_of(&a, &runq, rank_of(t), t->wake.sole, false);
 	who.easy_load = easy_load(&a, &prev->shown.runq);
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));

@@ -20,6 +20,7 @@ struct task_wake {
 	u32 yields;    /* in a row */
 	u8 ignored;    /* yields, since the last that was worth a pick */
 	bool gave_way; /* by a yield, and has not run since */
+	bool sole;     /* its waker is a hog that wakes no other task */
 	u8 serves;     /* for so many more ticks, it counts as one that wakes task after task */
 	u8 cause;      /* left by select_cpu(), since enqueue() may run on another CPU */
 };

@@ -43,7 +43,6 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	struct task_struct *current = bpf_get_current_task_btf();
 	bool by_task = !in_interrupt();
 	struct task_ctx *waker = by_task && is_running(here) ? task_ctx(current) : NULL;
-	u64 now;
 
 	note_waker(t, by_task ? current->pid : 0);
 	t->wake.cause = waker ? CAUSE_TASK : CAUSE_INTERRUPT;
@@ -61,16 +60,17 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	t->wake.origin = waker->wake.origin;
 	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;
-	now = clock_now();
-	if (is_serving(&waker->wake.tail, waker->wake.partner == p->pid,
-		       time_delta(now, here->sched.woke_at))) {
+	else if (waker->wake.tail.from_ns)
 		waker->wake.serves = 2;
+	if (waker->wake.tail.from_ns)
 		WRITE_ONCE(here->shown.turn.serving, true);
-	}
+	t->wake.sole =
+		t->wake.cause == CAUSE_PARTNER && !waker->wake.serves && is_hog(&waker->account);
 	waker->wake.partner = p->pid;
-	here->sched.woke_at = now;
-	here->sched.tail_ns = tail_begin(
-		&waker->wake.tail, waker->account.burst_ns + time_delta(now, here->charged_at));
+	here->sched.woke_at = clock_now();
+	here->sched.tail_ns = tail_begin(&waker->wake.tail,
+					 waker->account.burst_ns +
+						 time_delta(here->sched.woke_at, here->charged_at));
 }
 
 /* The origin of the wake-up that is under way. An interrupt's own needs no clock until here. */

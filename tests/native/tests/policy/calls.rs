@@ -35,7 +35,7 @@ by_reference! {
     is_over = is_slice_over(a: &account) -> bool;
     runway = runway_ns(a: &account, q: &runq) -> u64;
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
-    claim = claimant_of(a: &account, q: &runq, rank: rank, waiting: bool) -> claimant;
+    claim = claimant_of(a: &account, q: &runq, rank: rank, sole: bool, waiting: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;

@@ -28,18 +28,18 @@ proptest! {
             boost(&mut current, level);
         }
         let timer = wakee(&q, NICE_0, usual, 1000 * MS);
-        let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false), turn_of(&current, RANK_NORMAL, now));
+        let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false, false), turn_of(&current, RANK_NORMAL, now));
         prop_assert!(takes(&who, &turn, &q, now) && is_victim(&who, &turn, &q, now));
         prop_assert!(time_before(key(&timer), key(&current)));
     }
 
     #[test]
-    fn a_server_is_preempted_only_for_a_recent_interrupt(level in moment(), began in moment(), age in 0..6 * MS) {
+    fn a_closed_loop_spares_a_server(level in moment(), began in moment(), age in 0..6 * MS, sole: bool) {
         let (q, now) = (cpu(level, NICE_0), (began | 1).wrapping_add(age));
         let mut client = wakee(&q, NICE_0, MS / 10, 0);
         wake(&mut client, &q, 3 * MS, origin_by(origin { at: began | 1, period_ns: 0 }, now));
         let server = turn { serving: true, ..turn_of(&task(level, NICE_0, 3 * MS), RANK_NORMAL, now) };
-        prop_assert_eq!(takes(&claim(&client, &q, RANK_NORMAL, false), &server, &q, now), age <= 3 * MS);
+        prop_assert_eq!(takes(&claim(&client, &q, RANK_NORMAL, sole, false), &server, &q, now), sole || age <= 3 * MS);
     }
 
     #[test]
@@ -48,7 +48,7 @@ proptest! {
     ) {
         let q = cpu(level, NICE_0);
         let [current, waiter] = bursts.map(|usual| wakee(&q, NICE_0, usual, event));
-        let takes = takes(&claim(&waiter, &q, RANK_NORMAL, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
+        let takes = takes(&claim(&waiter, &q, RANK_NORMAL, false, false), &turn_of(&current, RANK_NORMAL, now), &q, now);
         prop_assert_eq!(takes, 4 * bursts[1] < bursts[0]);
     }
 
@@ -57,7 +57,7 @@ proptest! {
         level in moment(), share in share(), own in share(), other in share(), waiting: bool,
     ) {
         let task = wakee(&cpu(level, own), share, MS, 0);
-        let who = claim(&task, &cpu(level, own + u64::from(waiting) * share), RANK_NORMAL, waiting);
+        let who = claim(&task, &cpu(level, own + u64::from(waiting) * share), RANK_NORMAL, false, waiting);
         let hog = turn_of(&crate::calls::task(level, other, 3 * MS), RANK_NORMAL, 0);
         let taken = is_victim(&who, &hog, &cpu(level, other), 0);
         prop_assert!(!taken || other <= own + share / 2);
@@ -82,7 +82,7 @@ proptest! {
     ) {
         let q = runq { lent_ns, ..cpu(level, shares[0] + shares[1]) };
         let tasks = [0, 1].map(|i| wakee(&q, shares[i], bursts[i], u64::from(events[i]) * 1000 * MS));
-        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], &q, ranks[a], false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
+        let wins = |a: usize, b: usize| takes(&claim(&tasks[a], &q, ranks[a], false, false), &turn_of(&tasks[b], ranks[b], 0), &q, 0);
         prop_assert!(!(wins(0, 1) && wins(1, 0)));
         prop_assert!(!wins(0, 1) || ranks[0] as u32 >= ranks[1] as u32);
         prop_assert!(wins(0, 1) || ranks[0] == RANK_IDLE || ranks[1] != RANK_IDLE);

@@ -170,7 +170,7 @@ proptest! {
         for (sleeper, runs) in events {
             let first = cpu.runnable.get(1).map(|&index| turn_of(&cpu.tasks[index], RANK_NORMAL, 0));
             cpu.wake(sleeper, INTERRUPT);
-            let who = claim(&cpu.tasks[sleeper], &cpu.q, RANK_NORMAL, false);
+            let who = claim(&cpu.tasks[sleeper], &cpu.q, RANK_NORMAL, false, false);
             prop_assert!(first.is_none_or(|turn| !takes(&who, &turn, &cpu.q, 0)));
             let first = cpu.runnable[1];
             if runs {
