@@ -41,6 +41,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 	m->settled_at = now;
 	m->ran_ns = m->active_ns = m->handed = 0;
 	m->claimed_at = m->claim ? m->claimed_at : now;
+	m->least_share = m->claim ? at_most(m->least_share, v.share) : v.share;
 	m->claim = claim;
 	m->idle = v.idle;
 	m->limiter = v.limiter;
@@ -74,6 +75,21 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
 		change_group(p, t, c, now);
 	else if (due)
 		settle(t, c, true, now);
+}
+
+/*
+ * The members of a group that wake together do so one by one, and the first would each find the
+ * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. A closed loop does
+ * that without end, so a task in one wakes with no more than it had in the thick of its last burst.
+ */
+static __always_inline void member_wake(struct task_struct *p, struct task_ctx *t,
+					struct cpu_ctx *c, u64 now)
+{
+	u64 group = t->member.group, least_share = t->member.least_share;
+
+	member_update(p, t, c, SETTLE_NS, now);
+	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at)
+		set_share(t, c, at_most(t->account.share, least_share));
 }
 
 /* The same for a waiter, which is queued again if its group changes. */

@@ -20,7 +20,8 @@ struct task_member {
 	u32 claim;   /* what it has added to the group's load, or 0 */
 	u32 handed;  /* its waker's claim, until its next visit */
 	u64 claimed_at;
-	u64 due_ns; /* how long its burst so far takes at its share */
+	u64 least_share; /* since then */
+	u64 due_ns;	 /* how long its burst so far takes at its share */
 	u64 settled_at;
 	u64 ran_ns;	      /* since then */
 	s64 active_ns;	      /* likewise; see struct visit */
