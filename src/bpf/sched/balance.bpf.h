@@ -86,7 +86,6 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 		account_compensate(&t->account, own, peer);
 		set_progress(c, own.progress + progress_correction(own, peer));
 	}
-	warmth_pull(t, c);
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
 	else

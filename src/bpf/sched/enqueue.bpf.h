@@ -41,7 +41,7 @@ static __always_inline bool preempt(struct task_struct *p, struct task_ctx *t, s
 
 /* Returns whether @p, which has just come to @c and is in its load, has taken it. */
 __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
-			struct cpu_ctx *c __arg_nonnull, enum cause cause, bool by_current)
+			struct cpu_ctx *c __arg_nonnull, bool by_current)
 {
 	struct claimant who = waiters_claim(t, c);
 	u64 now = c->shown.clock;
@@ -49,9 +49,6 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 	if (!is_held(c) || preempt_mode == MODE_OFF ||
 	    !preempts(&who, &c->shown.turn, &c->shown.runq, now)) {
 		count(preempt_none);
-		/* Partners stop following each other. */
-		if (c->shown.turn.shared && cause == CAUSE_INTERRUPT)
-			turn_cut(&c->shown.turn, now + QUANTUM_NS);
 		return false;
 	}
 	if (is_running(c) && !c->sched.has_follower && preempt(p, t, c, by_current, now))
@@ -113,7 +110,6 @@ __noinline bool arrive(struct task_struct *p __arg_trusted, struct task_ctx *t _
 		       struct cpu_ctx *c __arg_nonnull, bool wakes)
 {
 	bool by_current = wakes && find_waker(p, t, c), rests = c->shown.state == CPU_RESTING;
-	enum cause cause = wakes ? t->wake.cause : CAUSE_UNKNOWN;
 	u64 now = c->shown.clock;
 
 	release_victim(c);
@@ -137,7 +133,7 @@ __noinline bool arrive(struct task_struct *p __arg_trusted, struct task_ctx *t _
 		return false;
 	}
 	if ((nr_runnable(c) > 1 && (!rests || rank_of(t) == RANK_IDLE)) || is_away(c))
-		return contend(p, t, c, cause, by_current);
+		return contend(p, t, c, by_current);
 	count(dispatch_idle);
 	dispatch_directly(p, t, c, 0, now);
 	return true;

@@ -137,8 +137,8 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	member_sleep(t, c, now);
 	keep_ledger(p, t, now);
 	account_sleep(&t->account);
-	tail_end(&t->wake.tail, t->account.burst_ns);
 	t->wake.yields = t->wake.serves = 0;
+	t->wake.has_woken = false;
 	warmth_sleep(t, c);
 	home_update(p, t, c);
 	exit_sleep(p, t);

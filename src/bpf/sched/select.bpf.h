@@ -8,37 +8,17 @@
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
-/*
- * Is the task that wakes @p on @here about to leave it that CPU? While tasks wait elsewhere, all of
- * its burst has to be short. Or a ring could keep a CPU that never idles, and so never pulls them.
- */
+/* Is the task that wakes @p on @here about to leave it that CPU? */
 static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
 					const struct cpu_ctx *prev)
 {
-	u64 tail_ns = any_listed(here->place.llc) ? here->shown.turn.usual_ns : here->sched.tail_ns;
-
-	return should_join_waker(tail_ns, nr_runnable(here), nr_runnable(prev)) &&
+	return should_join_waker(here->shown.turn.usual_ns, nr_runnable(here), nr_runnable(prev)) &&
 	       is_same_node(prev, here) && may_run_on(p, here);
 }
 
 static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
 {
 	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
-}
-
-/*
- * A task on a tickless CPU is left in peace if the wakee can soon have its own CPU, or this one.
- * Tasks that wait there already are taken to need @burst_ns, as it does.
- */
-static bool can_spare_tickless(struct task_struct *p, const struct cpu_ctx *prev, u64 burst_ns)
-{
-	const struct cpu_ctx *c = is_tickless(prev) ? cpu_ctx(bpf_get_smp_processor_id()) : prev;
-
-	if (!c || !is_usable(p, c))
-		return false;
-	return turn_wait_ns(&c->shown.turn, c->shown.clock) +
-		       time_delta(nr_runnable(c), 1) * burst_ns <
-	       QUANTUM_NS;
 }
 
 /* Claim @prev if @p can take it, unless it can take a far lighter CPU. Returns -1 for none. */
@@ -65,8 +45,6 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
 	    is_victim(p, &who, prev->id))
 		best = prev;
-	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
-		return -1;
 	return best && claim_victim(best) ? best->id : -1;
 }
 
@@ -125,8 +103,7 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 {
 	struct cpu_ctx *here = cpu_ctx(bpf_get_smp_processor_id()), *prev;
 	struct task_ctx *t = task_ctx(p);
-	bool partner;
-	u64 rest;
+	bool joins;
 	s32 cpu;
 
 	/* Older kernels ask at exec too, and no enqueue() follows. */
@@ -138,16 +115,13 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	if (!(prev = cpu_ctx(prev_cpu)))
 		return prev_cpu;
 	prev = origin_of(p, t, here, prev);
-	partner = t->wake.cause == CAUSE_PARTNER;
+	joins = t->wake.cause == CAUSE_PARTNER && joins_waker(p, here, prev);
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
-	if (partner && prev->place.llc != here->place.llc && joins_waker(p, here, prev))
+	if (joins && prev->place.llc != here->place.llc)
 		return here->id;
 	if ((cpu = select_idle(p, t, prev)) >= 0)
 		return cpu;
-	/* Any other wakee joins its waker only on a CPU that is then as good as idle. */
-	rest = time_delta(load_of(here), here->shown.turn.share);
-	if ((partner || (t->wake.cause == CAUSE_TASK && is_nearly_idle(rest, t->account.share))) &&
-	    joins_waker(p, here, prev))
+	if (joins)
 		return here->id;
 	if ((cpu = claim_busy_cpu(p, t, prev)) >= 0)
 		return cpu;

@@ -117,13 +117,6 @@ static __always_inline void warmth_sleep(struct task_ctx *t, const struct cpu_ct
 	t->topology.slept_on = c->id;
 }
 
-/* A burst that moves near its end is hardly longer for it, and must not pass for a cheap move. */
-static __always_inline void warmth_pull(struct task_ctx *t, const struct cpu_ctx *c)
-{
-	if (!t->woken)
-		t->topology.slept_on = c->id;
-}
-
 static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct cpu_ctx *from,
 					const struct cpu_ctx *to)
 {
