@@ -39,13 +39,19 @@ static bool dispatches_early(void)
 	return LINUX_KERNEL_VERSION < KERNEL_VERSION(6, 19, 0);
 }
 
-/* Does a higher class have @cpu? The kernel does not always say when one comes or goes. */
+/*
+ * Does a higher class have @cpu? The kernel does not always say when one comes or goes. A task that
+ * has gone to sleep stays current during the pick, so then it is the next that counts.
+ */
 __noinline bool is_taken_away(s32 cpu)
 {
-	struct task_struct *curr = current_of(cpu);
+	struct rq *rq = run_queue(cpu);
+	struct task_struct *curr;
 
-	if (!curr || (curr->flags & PF_IDLE))
-		return is_being_taken(cpu);
+	if (!rq)
+		return false;
+	if (((curr = rq->curr)->flags & PF_IDLE) || curr->__state)
+		return rq->rt.rt_queued;
 	return curr->prio < MAX_RT_PRIO || (partial && curr->policy != SCHED_EXT);
 }
 
