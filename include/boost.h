@@ -22,11 +22,11 @@ static inline void account_boost(struct account *a, u64 key, u64 slice_ns)
 	a->slice_ns = a->left_ns = slice_ns;
 }
 
-/* For a quantum, behind the urgent tasks and ahead of all others. */
-static inline void account_boost_now(struct account *a, u64 level)
+/* For @turn_ns, behind the urgent tasks and ahead of all others. */
+static inline void account_boost_now(struct account *a, u64 level, u64 turn_ns)
 {
 	if (!is_urgent(a))
-		account_boost(a, level - URGENT_VT / 4, QUANTUM_NS);
+		account_boost(a, level - URGENT_VT / 4, turn_ns);
 }
 
 /*
@@ -66,12 +66,15 @@ static inline bool is_overdue(const struct account *a, const struct runq *q, u64
 }
 
 /*
- * Should a task that has waited @wait_ns be boosted? @paid_at is the moment by which the CPU's
- * rescues so far are earned. Near the watchdog's limit there is no budget.
+ * For how long a task that has waited @wait_ns is to be rescued, or 0. @paid_at is the moment by
+ * which the CPU's rescues so far are earned. They are brief, so that the budget gets round many
+ * tasks, and a crowd gains little by starving. Near the watchdog's limit there is no budget.
  */
-static inline bool needs_rescue(u64 wait_ns, u64 watchdog_ns, u64 paid_at, u64 now)
+static inline u64 rescue_ns(u64 wait_ns, u64 watchdog_ns, u64 paid_at, u64 now)
 {
-	return wait_ns >= watchdog_ns / 2 || (wait_ns >= STARVED_NS && time_before(paid_at, now));
+	if (wait_ns >= watchdog_ns / 2)
+		return QUANTUM_NS;
+	return wait_ns >= STARVED_NS && time_before(paid_at, now) ? QUANTUM_NS / 5 : 0;
 }
 
 /* A rescue that lasts for @turn_ns is earned in 25 times that. */

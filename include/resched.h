@@ -63,7 +63,8 @@ static __always_inline void turn_describe(struct turn *turn, const struct accoun
 {
 	turn->share = a->share;
 	turn->woke_at = now - a->burst_ns;
-	turn->usual_ns = a->class == CLASS_BOOSTED ? a->slice_ns : usual_ns(a);
+	turn->usual_ns =
+		a->class == CLASS_BOOSTED ? at_least(a->slice_ns, QUANTUM_NS) : usual_ns(a);
 	turn->rank = rank_with(a, rank);
 	turn->urgent = is_urgent(a);
 	turn->deferred = a->class == CLASS_DEFERRED;

@@ -17,12 +17,6 @@ struct exit {
 /* By the address of the task, from the first time that it needs one until it exits. */
 DEFINE_HASH(exits, struct exit, 1);
 
-static void boost(struct task_ctx *t, const struct cpu_ctx *c, bool holder)
-{
-	account_boost_now(&t->account, level_for(t, c));
-	t->boost.holder = holder;
-}
-
 static __always_inline void set_outside(const struct task_struct *p, struct task_ctx *t)
 {
 	t->boost.outside = true;

@@ -7,6 +7,27 @@
 
 #include "exit.bpf.h"
 
+static void boost(struct task_ctx *t, const struct cpu_ctx *c, u64 turn_ns, bool holder)
+{
+	account_boost_now(&t->account, level_for(t, c), turn_ns);
+	t->boost.holder = holder;
+}
+
+/* Returns whether @t is starved and has been boosted. It must not wait for @limit_ns. */
+__noinline bool rescue(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+		       u64 limit_ns, u64 now)
+{
+	u64 *paid_at = &c->boost.rescues_paid_at;
+	u64 turn_ns = rescue_ns(time_delta(now, t->since), limit_ns, *paid_at, now);
+
+	if (!turn_ns)
+		return false;
+	boost(t, c, turn_ns, false);
+	count(rescues);
+	*paid_at = rescue_paid_at(*paid_at, has_timers ? turn_ns : tick_ns, now);
+	return true;
+}
+
 /*
  * A waiter's key is that of when it was queued. Its group may have filled or emptied since, and the
  * pool may have run out. Returns whether so much has changed that its place in the queue is wrong.
@@ -57,25 +78,16 @@ __noinline bool review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hol
 	    p->scx.dsq->id == SCX_DSQ_LOCAL ||
 	    !(t->state == STATE_WAITING || (t->state == STATE_THROTTLED && holder)))
 		goto out;
-	if (holder) {
-		boost(t, c, true);
-	} else if (t->account.class < CLASS_BOOSTED &&
-		   is_overdue(&t->account, &c->shown.runq, time_delta(now, t->since))) {
-		boost(t, c, false);
-	} else if (needs_rescue(time_delta(now, t->since), watchdog_ns, c->boost.rescues_paid_at,
-				now)) {
-		boost(t, c, false);
-		count(rescues);
-		c->boost.rescues_paid_at = rescue_paid_at(c->boost.rescues_paid_at,
-							  has_timers ? QUANTUM_NS : tick_ns, now);
-	} else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED) {
+	if (holder || (t->account.class < CLASS_BOOSTED &&
+		       is_overdue(&t->account, &c->shown.runq, time_delta(now, t->since))))
+		boost(t, c, QUANTUM_NS, holder);
+	else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED)
 		account_hasten(&t->account, &c->shown.runq, true);
-	} else if (!refresh_key(t, c, now)) {
+	else if (!rescue(t, c, watchdog_ns, now) && !refresh_key(t, c, now))
 		goto out;
-	}
 	requeue(p, t, c, now);
 out:
-	boosted = t && t->account.class == CLASS_BOOSTED && t->account.slice_ns == QUANTUM_NS;
+	boosted = t && t->account.class == CLASS_BOOSTED && t->account.slice_ns <= QUANTUM_NS;
 	bpf_task_release(p);
 	return boosted;
 }
@@ -132,14 +144,12 @@ static __always_inline void boost_dispatch(struct cpu_ctx *c, u64 now)
  * it has gone to the end of the list in which starved tasks are found.
  */
 static __always_inline void boost_queued(struct task_struct *p, struct task_ctx *t,
-					 const struct cpu_ctx *c, bool waited, u64 now)
+					 struct cpu_ctx *c, bool waited, u64 now)
 {
 	if (is_dying_task(p) || (p->flags & PF_KTHREAD) || (!t->boost.outside && in_system_call(p)))
 		account_hasten(&t->account, &c->shown.runq, is_dying_task(p));
-	if (waited && time_after(now, t->since + at_most(STARVED_NS, watchdog_ns / 4))) {
-		boost(t, c, false);
-		count(rescues);
-	}
+	if (waited)
+		rescue(t, c, watchdog_ns / 2, now);
 }
 
 /* Is a throttled task to be queued again? Having been on a CPU is all that the watchdog asks. */
@@ -151,7 +161,7 @@ static bool ends_throttle(struct task_struct *p, struct task_ctx *t, const struc
 	if (time_before(now, t->since + watchdog_ns / 2))
 		return false;
 	t->account.class = CLASS_FAIR;
-	boost(t, c, false);
+	boost(t, c, QUANTUM_NS, false);
 	count(quota_overruns);
 	return true;
 }

@@ -96,7 +96,7 @@ proptest! {
                 }
                 Event::Reweigh(share) => reweigh(&mut own, cpu.level, share),
                 Event::Move(to) => change_cpu(&mut own, std::mem::replace(&mut cpu.level, to), to),
-                Event::Boost => boost(&mut own, cpu.level),
+                Event::Boost => boost(&mut own, cpu.level, MS / 2),
                 Event::Pay(ns) => pay(&mut own, cpu.level, ns),
                 Event::Pulled(gap) => {
                     let at = |progress| standing { progress, load: others };

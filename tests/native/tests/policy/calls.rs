@@ -20,7 +20,7 @@ by_reference! {
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
     compensate = account_compensate(a: &mut account, own: standing, peer: standing);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
-    boost = account_boost_now(a: &mut account, level: u64);
+    boost = account_boost_now(a: &mut account, level: u64, turn_ns: u64);
     hasten = account_hasten(a: &mut account, q: &runq, exits: bool);
     renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);

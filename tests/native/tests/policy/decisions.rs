@@ -25,7 +25,7 @@ proptest! {
         let (mut current, q) = (task(at(level, lag), other, slice), runq { lent_ns, ..cpu(level, other) });
         current.burst_ns = MS;
         if boosted {
-            boost(&mut current, level);
+            boost(&mut current, level, MS / 2);
         }
         let timer = wakee(&q, NICE_0, usual, 1000 * MS);
         let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false, false), turn_of(&current, RANK_NORMAL, now));
@@ -189,12 +189,12 @@ proptest! {
         let (mut now, mut paid_at, mut rescues) = (start, start.wrapping_sub(1 << 40), 0);
         for gap in &gaps {
             now = now.wrapping_add(*gap);
-            if needs_rescue(1000 * MS, 30_000 * MS, paid_at, now) {
+            if rescue_ns(1000 * MS, 30_000 * MS, paid_at, now) > 0 {
                 (paid_at, rescues) = (rescue_paid_at(paid_at, 4 * MS, now), rescues + 1);
             }
         }
         prop_assert!((1..=gaps.iter().sum::<u64>() / (100 * MS) + 9).contains(&rescues));
-        prop_assert!(needs_rescue(15_000 * MS, 30_000 * MS, paid_at, now));
+        prop_assert!(rescue_ns(15_000 * MS, 30_000 * MS, paid_at, now) > 0);
     }
 
     /// At the bound of the gap two CPUs may swap tasks on purpose.
