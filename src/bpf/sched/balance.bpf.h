@@ -149,7 +149,7 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 		if (!from || from->id == c->id ||
 		    !(READ_ONCE(from->shown.usable) >> (u32)c->id % 64 & 1))
 			continue;
-		spare = is_nearly_idle(load_of(c), load_of(from));
+		spare = c->shown.state == CPU_RESTING || is_nearly_idle(load_of(c), load_of(from));
 		if ((spare || has_urgent_waiters(from)) &&
 		    pull_queue(c, from, queue_of(from), spare ? WALK_LIMIT : SEARCH_LIMIT, now))
 			return true;
@@ -167,6 +167,16 @@ static __always_inline bool pull_anywhere(struct cpu_ctx *c, u64 now)
 			return true;
 	}
 	return false;
+}
+
+/* Would pull_anywhere() find a CPU to look at? */
+static __always_inline bool any_listed_near(const struct cpu_ctx *c)
+{
+	bool any = any_listed(c->place.llc);
+
+	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++)
+		any |= any_listed(nth_nearest_llc(c, nth));
+	return any;
 }
 
 /* A random CPU of the LLC of @c. */

@@ -257,7 +257,7 @@ void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 		 * It may have found no waiter just before one was listed, and be marked idle just
 		 * after that one looked for an idle CPU. So it tries once more.
 		 */
-		if (any_listed(c->place.llc))
+		if (any_listed_near(c))
 			kick(cpu, SCX_KICK_IDLE);
 		set_cpu_state(c, CPU_FREE);
 		if (nr_runnable(c))
