@@ -21,6 +21,21 @@ static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
 	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
 }
 
+/*
+ * A task on a tickless CPU is left in peace if the wakee can soon have its own CPU, or this one.
+ * Tasks that wait there already are taken to need @burst_ns, as it does.
+ */
+static bool can_spare_tickless(struct task_struct *p, const struct cpu_ctx *prev, u64 burst_ns)
+{
+	const struct cpu_ctx *c = is_tickless(prev) ? cpu_ctx(bpf_get_smp_processor_id()) : prev;
+
+	if (!c || !is_usable(p, c))
+		return false;
+	return turn_wait_ns(&c->shown.turn, c->shown.clock) +
+		       time_delta(nr_runnable(c), 1) * burst_ns <
+	       QUANTUM_NS;
+}
+
 /* Claim @prev if @p can take it, unless it can take a far lighter CPU. Returns -1 for none. */
 __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 			      const struct task_ctx *t __arg_nonnull,
@@ -45,6 +60,8 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
 	    is_victim(p, &who, prev->id))
 		best = prev;
+	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
+		return -1;
 	return best && claim_victim(best) ? best->id : -1;
 }
 
