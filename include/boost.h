@@ -12,8 +12,10 @@
 
 /* A wait this long earns a rescue. It leaves time for one within the promised second. */
 #define STARVED_NS (700 * MSEC)
-/* A stall, of a hypervisor for one, starves several at once. So a few rescues can be saved up. */
-#define SAVED_RESCUES 8
+/* What a rescue for a whole quantum takes from the budget, which grows as time passes. */
+#define RESCUE_COST_NS (100 * MSEC)
+/* A stall, of a hypervisor for one, starves several at once. So the budget can be saved up. */
+#define SAVED_NS (8 * RESCUE_COST_NS)
 
 static inline void account_boost(struct account *a, u64 key, u64 slice_ns)
 {
@@ -67,20 +69,22 @@ static inline bool is_overdue(const struct account *a, const struct runq *q, u64
 
 /*
  * For how long a task that has waited @wait_ns is to be rescued, or 0. @paid_at is the moment by
- * which the CPU's rescues so far are earned. They are brief, so that the budget gets round many
- * tasks, and a crowd gains little by starving. Near the watchdog's limit there is no budget.
+ * which the CPU's rescues so far are earned. With half of the savings gone they are brief, so
+ * that they get round many tasks, and a crowd gains little by starving. Near the watchdog's limit
+ * there is no budget.
  */
 static inline u64 rescue_ns(u64 wait_ns, u64 watchdog_ns, u64 paid_at, u64 now)
 {
 	if (wait_ns >= watchdog_ns / 2)
 		return QUANTUM_NS;
-	return wait_ns >= STARVED_NS && time_before(paid_at, now) ? QUANTUM_NS / 5 : 0;
+	if (wait_ns < STARVED_NS || !time_before(paid_at, now))
+		return 0;
+	return time_before(paid_at + SAVED_NS / 2, now) ? QUANTUM_NS : QUANTUM_NS / 5;
 }
 
-/* A rescue that lasts for @turn_ns is earned in 25 times that. */
+/* A brief rescue, or one that only a tick can end, is earned in 25 times its @turn_ns. */
 static inline u64 rescue_paid_at(u64 paid_at, u64 turn_ns, u64 now)
 {
-	u64 cost_ns = 25 * turn_ns;
-
-	return time_earlier(time_later(paid_at, now - SAVED_RESCUES * cost_ns), now) + cost_ns;
+	return time_earlier(time_later(paid_at, now - SAVED_NS), now) +
+	       (turn_ns == QUANTUM_NS ? RESCUE_COST_NS : 25 * turn_ns);
 }

@@ -185,6 +185,18 @@ proptest! {
     }
 
     #[test]
+    fn rescues_get_round_a_crowd_and_give_a_few_a_quantum(start in moment(), tasks in 1..250u64) {
+        let (mut paid_at, mut total_ns) = (start.wrapping_sub(1 << 40), 0);
+        for nth in 0..10 * tasks {
+            let now = start.wrapping_add(nth * 700 * MS / tasks);
+            let turn_ns = rescue_ns(700 * MS, 30_000 * MS, paid_at, now);
+            prop_assert!(turn_ns >= if tasks <= 7 { MS / 2 } else { MS / 10 });
+            (paid_at, total_ns) = (rescue_paid_at(paid_at, turn_ns, now), total_ns + turn_ns);
+        }
+        prop_assert!(total_ns <= tasks * MS + 35 * MS);
+    }
+
+    #[test]
     fn rescues_keep_to_their_budget(start in moment(), gaps in vec(0..50 * MS, 1..200)) {
         let (mut now, mut paid_at, mut rescues) = (start, start.wrapping_sub(1 << 40), 0);
         for gap in &gaps {
