@@ -31,17 +31,24 @@ static inline void account_boost_now(struct account *a, u64 level, u64 turn_ns)
 		account_boost(a, level - URGENT_VT / 4, turn_ns);
 }
 
+static inline bool is_boosted_now(const struct account *a)
+{
+	return a->class == CLASS_BOOSTED && a->slice_ns <= QUANTUM_NS;
+}
+
 /*
  * Any task may be waiting for one that is inside the kernel, such as a kernel thread, since it may
  * hold any lock. An exit only undoes work that was paid for, so a debt is no reason to put that
- * off.
+ * off. Returns whether the task has moved up.
  */
-static inline void account_hasten(struct account *a, const struct runq *q, bool exits)
+static inline bool account_hasten(struct account *a, const struct runq *q, bool exits)
 {
 	u64 key = q->level + to_vt(KERNEL_WAIT_NS, q->load);
 
-	if (time_before(key, key_of(a)) && (exits || debt_ns(a, q->level) < KERNEL_WAIT_NS))
-		account_boost(a, key, SLICE_NS);
+	if (!time_before(key, key_of(a)) || (!exits && debt_ns(a, q->level) >= KERNEL_WAIT_NS))
+		return false;
+	account_boost(a, key, SLICE_NS);
+	return true;
 }
 
 /*

@@ -78,16 +78,16 @@ __noinline bool review_waiter(struct cpu_ctx *c __arg_nonnull, s32 pid, bool hol
 	    p->scx.dsq->id == SCX_DSQ_LOCAL ||
 	    !(t->state == STATE_WAITING || (t->state == STATE_THROTTLED && holder)))
 		goto out;
-	if (holder || (t->account.class < CLASS_BOOSTED &&
+	if (holder || (!is_urgent(&t->account) && !is_boosted_now(&t->account) &&
 		       is_overdue(&t->account, &c->shown.runq, time_delta(now, t->since))))
 		boost(t, c, QUANTUM_NS, holder);
-	else if (is_dying_task(p) && t->account.class < CLASS_BOOSTED)
-		account_hasten(&t->account, &c->shown.runq, true);
-	else if (!rescue(t, c, watchdog_ns, now) && !refresh_key(t, c, now))
+	else if (!rescue(t, c, watchdog_ns, now) &&
+		 !(is_dying_task(p) && account_hasten(&t->account, &c->shown.runq, true)) &&
+		 !refresh_key(t, c, now))
 		goto out;
 	requeue(p, t, c, now);
 out:
-	boosted = t && t->account.class == CLASS_BOOSTED && t->account.slice_ns <= QUANTUM_NS;
+	boosted = t && is_boosted_now(&t->account);
 	bpf_task_release(p);
 	return boosted;
 }

@@ -21,7 +21,7 @@ by_reference! {
     compensate = account_compensate(a: &mut account, own: standing, peer: standing);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
     boost = account_boost_now(a: &mut account, level: u64, turn_ns: u64);
-    hasten = account_hasten(a: &mut account, q: &runq, exits: bool);
+    hasten = account_hasten(a: &mut account, q: &runq, exits: bool) -> bool;
     renew = account_renew(a: &mut account, q: &runq, slice_ns: u64);
     reweigh = account_reweigh(a: &mut account, level: u64, share: u64);
     fall_asleep = account_sleep(a: &mut account);
