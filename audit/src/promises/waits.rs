@@ -162,7 +162,7 @@ pub fn long_waits(it: &Evidence) -> Vec<Finding> {
             let mut part =
                 share(it, world, index, &around).min(local_part(it, world, index, wait, &around));
             // While a weight goes to and fro, the program's other threads may have the greater.
-            if world.program(index).threads > 1 {
+            if it.timeline.threads_of(index).nth(1).is_some() {
                 part *= weight(world) / worlds.iter().map(weight).fold(0.0, f64::max);
             }
             // One slice is repaid before it is due, and it may be served at the end of the next.
