@@ -190,7 +190,8 @@ proptest! {
         for nth in 0..10 * tasks {
             let now = start.wrapping_add(nth * 700 * MS / tasks);
             let turn_ns = rescue_ns(700 * MS, 30_000 * MS, paid_at, now);
-            prop_assert!(turn_ns >= if tasks <= 7 { MS / 2 } else { MS / 10 });
+            let least_ns = if tasks <= 7 { MS / 2 } else { MS / 10 };
+            prop_assert!(turn_ns >= least_ns);
             (paid_at, total_ns) = (rescue_paid_at(paid_at, turn_ns, now), total_ns + turn_ns);
         }
         prop_assert!(total_ns <= tasks * MS + 35 * MS);
