@@ -15,6 +15,8 @@ use crate::recording::Recording;
 const TRACING: &str = "/sys/kernel/tracing";
 const PAGE: usize = 4096;
 const BUFFERS_KB: usize = 48 << 10;
+/// On a large machine one CPU may have far more than its part of the events.
+const LEAST_BUFFER_KB: usize = 2 << 10;
 const EVENTS: [&str; 9] = [
     "sched/sched_switch",
     "sched/sched_wakeup",
@@ -36,7 +38,7 @@ pub fn prepare(cpus: usize) -> Result<Vec<String>> {
     set("tracing_on", 0)?;
     set("trace_clock", "mono")?;
     set("options/record-cmd", 0)?;
-    set("buffer_size_kb", BUFFERS_KB / cpus)?;
+    set("buffer_size_kb", (BUFFERS_KB / cpus).max(LEAST_BUFFER_KB))?;
     let enable = |event: &&str| {
         set(&format!("events/{event}/enable"), 1)?;
         Ok(fs::read_to_string(format!("{TRACING}/events/{event}/format"))?)
