@@ -185,11 +185,32 @@ static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
 	return 2 * other_load <= prev_load;
 }
 
-/*
- * With no CPU idle, should a wakee follow its waker on the same CPU? One whose @usual_ns is short
- * is about to leave that. Partners come together unless that crowds them.
- */
-static inline bool should_join_waker(u64 usual_ns, u32 nr_here, u32 nr_prev)
+/* The part of a burst after the task has first woken another; or all of it, if it wakes none. */
+struct tail {
+	u64 from_ns;  /* where that began in this burst, or 0 */
+	u64 usual_ns; /* the average, or 0 before the first */
+};
+
+/* It wakes a task, having run for @burst_ns. Returns for how long it is likely to run on. */
+static inline u64 tail_begin(struct tail *tail, u64 burst_ns)
 {
-	return usual_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
+	tail->from_ns = tail->from_ns ? tail->from_ns : burst_ns | 1;
+	return tail->usual_ns ? tail->usual_ns : NEVER_NS;
+}
+
+/* It goes to sleep. One long tail, as when it missed a sleep, must not outweigh the rest. */
+static inline void tail_end(struct tail *tail, u64 burst_ns)
+{
+	tail->usual_ns = average_with(tail->usual_ns, at_most(time_delta(burst_ns, tail->from_ns),
+							      EQUAL_FACTOR * HANDOFF_NS));
+	tail->from_ns = 0;
+}
+
+/*
+ * With no CPU idle, should a wakee follow its waker on the same CPU? One with a short @tail_ns is
+ * about to leave that. Partners come together unless that crowds them.
+ */
+static inline bool should_join_waker(u64 tail_ns, u32 nr_here, u32 nr_prev)
+{
+	return tail_ns < HANDOFF_NS && nr_here <= nr_prev + 1;
 }

@@ -146,8 +146,7 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 			break;
 		first = i ? first : member;
 		from = cpu_ctx(listed_cpu(index, member));
-		if (!from || from->id == c->id ||
-		    !(READ_ONCE(from->shown.usable) >> (u32)c->id % 64 & 1))
+		if (!has_waiter_for(from, c))
 			continue;
 		spare = c->shown.state == CPU_RESTING || is_nearly_idle(load_of(c), load_of(from));
 		if ((spare || has_urgent_waiters(from)) &&
@@ -305,8 +304,7 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		offer_waiters(peer, c, now);
 	if (nr_runnable(c) < 2)
 		return;
-	if (nr_runnable(c) > SEARCH_LIMIT)
-		recount_usable(c);
+	recount_usable(c);
 	/* An idle CPU would wake only to decline a waiter that was left here a moment ago. */
 	if (!c->sched.look_at)
 		offer_waiters(c, peer, now);

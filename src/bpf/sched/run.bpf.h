@@ -138,7 +138,7 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	keep_ledger(p, t, now);
 	account_sleep(&t->account);
 	t->wake.yields = t->wake.serves = 0;
-	t->wake.has_woken = false;
+	tail_end(&t->wake.tail, t->account.burst_ns);
 	warmth_sleep(t, c);
 	home_update(p, t, c);
 	exit_sleep(p, t);

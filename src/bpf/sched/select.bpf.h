@@ -8,12 +8,17 @@
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
-/* Is the task that wakes @p on @here about to leave it that CPU? */
+/*
+ * Is the task that wakes @p on @here about to leave it that CPU? If a waiter elsewhere could use
+ * that, all of its burst has to be short. Or a ring could keep a CPU that never idles, and so never
+ * pulls.
+ */
 static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
 					const struct cpu_ctx *prev)
 {
-	return should_join_waker(here->shown.turn.usual_ns, nr_runnable(here), nr_runnable(prev)) &&
-	       is_same_node(prev, here) && may_run_on(p, here);
+	return should_join_waker(here->sched.tail_ns, nr_runnable(here), nr_runnable(prev)) &&
+	       is_same_node(prev, here) && may_run_on(p, here) &&
+	       (here->shown.turn.usual_ns < HANDOFF_NS || !is_wanted(here));
 }
 
 static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)

@@ -21,7 +21,7 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	const struct cpu_ctx *home = cpu_ctx(t->cpu);
 	struct account account = giver->account;
 	struct runq runq = here->shown.runq;
-	u64 most_ns = t->state == STATE_NEW && giver->wake.has_woken ? 0 : SLICE_NS;
+	u64 most_ns = t->state == STATE_NEW && giver->wake.tail.from_ns ? 0 : SLICE_NS;
 	u64 now = clock_now();
 
 	if (!home)
@@ -60,15 +60,17 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	t->wake.origin = waker->wake.origin;
 	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;
-	else if (waker->wake.has_woken)
+	else if (waker->wake.tail.from_ns)
 		waker->wake.serves = 2;
-	if (waker->wake.has_woken)
+	if (waker->wake.tail.from_ns)
 		WRITE_ONCE(here->shown.turn.serving, true);
 	t->wake.sole =
 		t->wake.cause == CAUSE_PARTNER && !waker->wake.serves && is_hog(&waker->account);
-	waker->wake.has_woken = true;
 	waker->wake.partner = p->pid;
 	here->sched.woke_at = clock_now();
+	here->sched.tail_ns = tail_begin(&waker->wake.tail,
+					 waker->account.burst_ns +
+						 time_delta(here->sched.woke_at, here->charged_at));
 }
 
 /* The origin of the wake-up that is under way. An interrupt's own needs no clock until here. */

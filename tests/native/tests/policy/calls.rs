@@ -40,6 +40,8 @@ by_reference! {
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;
     share_turn = turn_share(turn: &mut turn, rivals: bool, now: u64);
+    begin_tail = tail_begin(tail: &mut tail, burst_ns: u64) -> u64;
+    end_tail = tail_end(tail: &mut tail, burst_ns: u64);
     overdue = is_overdue(a: &account, q: &runq, wait_ns: u64) -> bool;
     carry_over = quota_carry_over(old: &quota, new: &quota, paid_at: u64, now: u64) -> u64;
     learn = warmth_learn(w: &mut warmth, burst_ns: u64, moved: bool);

@@ -65,8 +65,16 @@ proptest! {
     }
 
     #[test]
-    fn a_wakee_joins_only_a_waker_that_is_about_to_sleep(usual_ns in 0..MS / 5, here in 1..9u32, own in 0..9u32) {
-        prop_assert_eq!(should_join_waker(usual_ns, here, own), usual_ns < 50_000 && here < own + 2);
+    fn a_wakee_joins_only_a_waker_that_is_about_to_sleep(bursts in vec(0..10 * MS, 2..20), tail_ns in 2..MS / 5) {
+        let mut tail = tail::default();
+        for (nth, burst_ns) in bursts.iter().enumerate() {
+            let joins = should_join_waker(begin_tail(&mut tail, burst_ns | 1), 1, 1);
+            prop_assert_eq!(joins, nth > 0 && tail_ns < 50_000);
+            begin_tail(&mut tail, burst_ns + tail_ns);
+            end_tail(&mut tail, (burst_ns | 1) + tail_ns);
+        }
+        end_tail(&mut tail, 10 * MS);
+        prop_assert!(should_join_waker(begin_tail(&mut tail, 1), 1, 1) || tail_ns > 25_000);
     }
 
     #[test]
