@@ -78,6 +78,11 @@ proptest! {
     }
 
     #[test]
+    fn partners_do_not_crowd_a_cpu(tail_ns in 0..MS / 5, here in 1..9u32, own in 0..9u32) {
+        prop_assert_eq!(should_join_waker(tail_ns, here, own), tail_ns < 50_000 && here < own + 2);
+    }
+
+    #[test]
     fn no_two_tasks_preempt_each_other(
         level in moment(), shares in [share(), share()], bursts in [1..12 * MS, 1..12 * MS],
         ranks in [any_rank(), any_rank()], lent_ns in prop_oneof![Just(0), Just(20 * MS)], events: [bool; 2],
