@@ -106,6 +106,12 @@ static inline bool is_urgent(const struct account *a)
 	return a->class == CLASS_URGENT;
 }
 
+/* Does it want little, and seldom? See loan_for(). */
+static inline bool is_light(const struct account *a)
+{
+	return is_urgent(a) && a->loan_ns > POOL_NS;
+}
+
 /* Has it run for so long since it woke that it is not about to sleep? */
 static inline bool is_hog(const struct account *a)
 {
@@ -171,10 +177,14 @@ static inline bool must_refuse(const struct account *a, const struct runq *q)
  * An urgent task's key is when it would finish if it began now, on a clock that runs while urgent
  * tasks do. So a later one passes it only if it is so much shorter that it would still finish
  * first.
+ *
+ * A task that overruns its request keeps its key, for up to a slice. A light one could preempt it,
+ * and must not queue behind it when a third has the CPU. So it counts as having come a slice ago.
  */
 static inline void account_line_up(struct account *a, const struct runq *q)
 {
-	a->key = q->level - URGENT_VT + q->served_ns + to_vt(request_ns(a), a->share);
+	a->key = q->level - URGENT_VT + q->served_ns + to_vt(request_ns(a), a->share) -
+		 (is_light(a) ? SLICE_NS : 0);
 }
 
 /*
@@ -364,11 +374,6 @@ static inline u64 loan_for(const struct account *a, const struct runq *q, struct
 	return usual_ns(a) <= QUANTUM_NS && 2 * to_vt(usual_ns(a), a->share) <= part_vt
 		       ? POOL_NS + RESERVE_NS
 		       : POOL_NS;
-}
-
-static inline bool is_light(const struct account *a)
-{
-	return is_urgent(a) && a->loan_ns > POOL_NS;
 }
 
 /* It has returned to @q. Credit goes only through the pool, so too little for a turn is lost. */

@@ -132,7 +132,7 @@ fn a_request_preempts_hogs_that_serve_others() -> Result<()> {
 
 fn a_request_is_on_time_though_sleepers_have_emptied_the_pool() -> Result<()> {
     let _threads = generated("shape=locks threads=32 work=400 hold=60")?;
-    expect("p99", time_a_request()?, ..1500.0)
+    expect("p99", time_a_request()?, ..1000.0)
 }
 
 /// Eight pairs take turns, so the frame is due 0.44 of a CPU, and asks for half of that.

@@ -51,10 +51,10 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 		count(preempt_none);
 		return false;
 	}
+	/* It has won the CPU, so no pick puts it behind those that have not. */
+	t->account.key -= is_urgent(&t->account) ? c->shown.runq.served_ns : 0;
 	if (is_running(c) && !c->sched.has_follower && preempt(p, t, c, by_current, now))
 		return true;
-	/* It has won the CPU, so it does not line up behind those that have not. */
-	t->account.key -= is_urgent(&t->account) ? c->shown.runq.served_ns : 0;
 	turn_cut(&c->shown.turn, now);
 	return false;
 }

@@ -33,6 +33,21 @@ proptest! {
         prop_assert!(time_before(key(&timer), key(&current)));
     }
 
+    /// That task has been preempted in the middle of its first slice, and the timer wakes meanwhile.
+    #[test]
+    fn a_light_timer_queues_ahead_of_an_urgent_task_that_it_would_preempt(
+        level in moment(), now in moment(), usual in [MS / 10..3 * MS, 1..MS / 4], ran_ns in 0..3 * MS,
+    ) {
+        let mut q = cpu(level, 2 * NICE_0);
+        let mut current = wakee(&q, NICE_0, usual[0], 0);
+        q.urgent_load = NICE_0;
+        charge(&mut current, &mut q, ran_ns);
+        let timer = wakee(&q, NICE_0, usual[1], 1000 * MS);
+        if takes(&claim(&timer, &q, RANK_NORMAL, false, false), &turn_of(&current, RANK_NORMAL, now), &q, now) {
+            prop_assert!(time_before(key(&timer), key(&current)));
+        }
+    }
+
     #[test]
     fn a_closed_loop_spares_a_server(level in moment(), began in moment(), age in 0..6 * MS, sole: bool) {
         let (q, now) = (cpu(level, NICE_0), (began | 1).wrapping_add(age));
