@@ -25,7 +25,7 @@ use crate::test;
 pub const TESTS: &[Test] = &[
     test!(Eight, a_hog_that_stops_being_idle_stalls_no_other).on(1).and_eevdf(),
     test!(Eight, hogs_that_are_reniced_stall_no_frame).on(4),
-    test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork).unattached(),
+    test!(Slow, a_throttled_fork_storm_holds_up_no_other_fork),
     test!(Counted, a_task_with_a_small_share_finishes_its_exit),
     test!(Eight, a_throttled_crowd_leaves_its_cpus_quickly),
     test!(Eight, a_quota_is_served_beside_a_real_time_poller).on(4),
@@ -80,7 +80,9 @@ fn fork_storm() -> Result<Task> {
 }
 
 /// A write to `cgroup.procs` waits for every fork that is under way, and all later ones for it.
-fn longest_fork_beside_a_storm() -> Result<f64> {
+/// Throttled inside `fork`, the storm would hold those up for 6 s or more. EEVDF takes up to 0.6.
+fn a_throttled_fork_storm_holds_up_no_other_fork() -> Result<()> {
+    skip_unless(Features::detect().task_work, "this kernel has no bpf_task_work")?;
     let top = Cgroup::top()?;
     top.enable("pids")?;
     let group = top.child("storm")?.with("pids.max", 300)?.with("cpu.max", "20000 100000")?;
@@ -99,15 +101,7 @@ fn longest_fork_beside_a_storm() -> Result<f64> {
         sleep(ms(20));
     }
     group.set("cgroup.kill", 1)?;
-    Ok(longest.as_secs_f64())
-}
-
-fn a_throttled_fork_storm_holds_up_no_other_fork() -> Result<()> {
-    skip_unless(Features::detect().task_work, "this kernel has no bpf_task_work")?;
-    let eevdf = longest_fork_beside_a_storm()?;
-    println!("figure under EEVDF {eevdf:.3}");
-    let _scheduler = start("")?;
-    expect("longest fork", longest_fork_beside_a_storm()?, ..=(2.0 * eevdf).max(0.1))
+    expect("longest fork", longest.as_secs_f64(), ..0.5)
 }
 
 pub fn sleeper_with_memory(megabytes: usize) -> Result<Task> {
