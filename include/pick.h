@@ -44,6 +44,12 @@ static inline bool is_worth_a_pick(const struct turn *turn, u32 ignored, u64 now
 	return ignored >= 3 || time_after(now, turn->started_at + HANDOFF_NS);
 }
 
+/* A task that has run for @ran_ns since its last yield may have worked, and is then in no loop. */
+static inline u32 yields_in_a_row(u32 yields, u64 ran_ns)
+{
+	return ran_ns > QUANTUM_NS / 2 ? 1 : yields + 1;
+}
+
 static inline bool pick_admits(struct pick *pick, const struct account *a)
 {
 	if (is_due(a, pick->level))
@@ -56,7 +62,7 @@ static inline bool pick_admits(struct pick *pick, const struct account *a)
 /*
  * @prev is NULL if it cannot go on. Each of its @yields in a row doubles how far it steps back, so
  * a few cost a task with credit nothing, and a loop soon reaches whichever task it is waiting for.
- * Its account is left alone, so it keeps its share.
+ * That costs it none of its share; see pick_forfeit().
  */
 static __always_inline void pick_begin(struct pick *pick, u64 level, const struct account *prev,
 				       u32 yields)
@@ -88,4 +94,16 @@ static inline enum verdict pick_offer(struct pick *pick, const struct account *a
 	    (in_turn && debt_ns(a, pick->level) <= QUANTUM_NS))
 		return VERDICT_TAKE;
 	return VERDICT_SKIP;
+}
+
+/*
+ * A yielder with @a has given way. That is the one pick in which a task that is due loses to one
+ * that is not, so their lags could part without end. But nobody owes for time that was given to it,
+ * and to wait by yielding earns no more than to sleep.
+ */
+static inline void pick_forfeit(const struct pick *pick, struct account *a, struct runq *q)
+{
+	if (pick->prev_due && pick->skipped)
+		q->level = time_later(q->level, pick->nearest - to_vt(CREDIT_NS, q->load));
+	account_return(a, q, 0);
 }

@@ -29,6 +29,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_slice_that_is_only_written_back_is_no_request).on(1).with("-s 20000"),
     test!(Counted, yielding_hands_over_at_once).and_eevdf(),
     test!(Eight, a_yield_loop_gets_its_share).on(1).and_eevdf(),
+    test!(Eight, time_that_a_yielder_gives_away_is_not_owed).on(1).and_eevdf(),
     test!(Eight, napping_earns_nothing).and_eevdf(),
     test!(Eight, forking_earns_nothing).on(1).and_eevdf(),
     test!(Eight, a_run_of_short_children_earns_nothing).on(1).and_eevdf(),
@@ -170,6 +171,26 @@ fn a_yield_loop_gets_its_share() -> Result<()> {
     })?;
     let [yielder, hog] = settled([&[yielder], &[Task::hog()?]])?;
     expect("part", yielder / (yielder + hog), 0.45..=0.52)
+}
+
+/// After a long wait by yielding, the yielder itself gets busy, or else a newcomer replaces it.
+fn time_that_a_yielder_gives_away_is_not_owed() -> Result<()> {
+    for stays in [true, false] {
+        let (hog, until) = ([Task::hog()?], task::now() + ms(1000));
+        let yielder = Task::repeat(|| match task::now() < until {
+            true => _ = sched_yield(),
+            false => work(ms(1)),
+        })?;
+        task::sleep_until(until);
+        let _rival = if stays {
+            yielder
+        } else {
+            drop(yielder);
+            Task::hog()?
+        };
+        expect("the hog's part", usage(ms(400), [&hog])?[0], 0.4..0.55)?;
+    }
+    Ok(())
 }
 
 fn napping_earns_nothing() -> Result<()> {

@@ -107,6 +107,8 @@ __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev,
 		verdict = scan(c, &pick, now);
 	}
 	if (verdict == VERDICT_TAKE && prev) {
+		if (yields)
+			pick_forfeit(&pick, &prev->account, &c->shown.runq);
 		prev->wake.gave_way = yields && !is_urgent(account);
 		prev->wake.yields = 0;
 	}

@@ -103,6 +103,7 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 {
 	struct cpu_ctx *c = cpu_ctx(cpu_of(from));
 	struct task_ctx *t = task_ctx(from);
+	u64 now;
 
 	if (!c || !t) {
 		end_slice(from);
@@ -117,10 +118,11 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 		return true;
 	}
 	set_outside(from, t);
-	if (nr_runnable(c) == 1 || !is_worth_a_pick(&c->shown.turn, t->wake.ignored++, clock_now()))
+	if (nr_runnable(c) == 1 ||
+	    !is_worth_a_pick(&c->shown.turn, t->wake.ignored++, now = clock_now()))
 		return false;
 	t->wake.ignored = 0;
-	t->wake.yields++;
+	t->wake.yields = yields_in_a_row(t->wake.yields, time_delta(now, c->charged_at));
 	c->sched.yielded = true;
 	end_slice(from);
 	return false;

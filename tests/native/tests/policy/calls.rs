@@ -50,6 +50,7 @@ by_reference! {
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
     offer = pick_offer(pick: &mut pick, a: &account, key: u64) -> verdict;
     begin = pick_begin(pick: &mut pick, level: u64, prev: &account, yields: u32);
+    forfeit = pick_forfeit(pick: &pick, a: &mut account, q: &mut runq);
     set_quota = quota_init(q: &mut quota, quota_us: u64, period_us: u64, burst_us: u64, seed: u64);
     cost = quota_cost_ns(q: &quota, ran_ns: u64) -> u64;
     expire = quota_expire(q: &quota, paid_at: u64, now: u64) -> u64;

@@ -162,6 +162,24 @@ proptest! {
         }
     }
 
+    /// The yielder runs for next to nothing, and gives the hog every turn.
+    #[test]
+    fn yielding_runs_up_neither_credit_nor_debt(level in moment(), nices in [-20..20, -20..20], turns in 1..400) {
+        let mut cpu = Accounts::new(level, &nices);
+        cpu.runnable.push(1);
+        cpu.count();
+        let (mut q, [mut hog, mut yielder]) = (cpu.q, [cpu.tasks[0], cpu.tasks[1]]);
+        for _ in 0..turns {
+            let mut pick = pick::default();
+            begin(&mut pick, q.level, &yielder, 17);
+            prop_assert_eq!(offer(&mut pick, &hog, key(&hog)), verdict::VERDICT_TAKE);
+            forfeit(&pick, &mut yielder, &mut q);
+            prop_assert!(debt(&hog, q.level) <= 30 * MS && credit(&yielder, q.level) <= 30 * MS);
+            charge(&mut hog, &mut q, SLICE);
+            renew(&mut hog, &q, SLICE);
+        }
+    }
+
     /// Threads of one pool wake while others run, in whatever order and with whatever credit.
     #[test]
     fn the_first_to_come_is_served_first(level in moment(), usual_ns in 10_000..MS / 2, events in vec((1..20usize, any::<bool>()), 1..30)) {
