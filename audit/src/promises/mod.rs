@@ -102,7 +102,9 @@ impl<'a> Evidence<'a> {
     /// All that may have held during a span. A promise is broken only if it is in each of them.
     fn worlds(&self, span: &Span) -> Vec<World> {
         let mut worlds = vec![World { settings: self.scenario.clone(), offline: None }];
-        for (change, &made_at) in self.scenario.changes.iter().zip(&self.notes.changed_at) {
+        let mut changes = Vec::from_iter(self.scenario.changes.iter().zip(&self.notes.changed_at));
+        changes.sort_by_key(|(change, _)| change.at);
+        for (change, &made_at) in changes {
             if span.end < change.at as i64 * MS {
                 continue;
             }
