@@ -17,7 +17,8 @@ const PAGE: usize = 4096;
 const BUFFERS_KB: usize = 48 << 10;
 /// On a large machine one CPU may have far more than its part of the events.
 const LEAST_BUFFER_KB: usize = 2 << 10;
-const EVENTS: [&str; 9] = [
+/// No scheduler sends `call_function`. The kernel does, to all CPUs, when it patches its own code.
+const EVENTS: [&str; 8] = [
     "sched/sched_switch",
     "sched/sched_wakeup",
     "sched/sched_wakeup_new",
@@ -25,7 +26,6 @@ const EVENTS: [&str; 9] = [
     "irq_vectors/local_timer_entry",
     "irq_vectors/reschedule_entry",
     "irq_vectors/irq_work_entry",
-    "irq_vectors/call_function_entry",
     "irq_vectors/call_function_single_entry",
 ];
 
