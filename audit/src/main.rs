@@ -67,19 +67,19 @@ struct Opts {
 /// Of the scheduler that is audited, and of EEVDF on the same kernel.
 type Studios = [Studio; 2];
 
-/// Each broken promise with its story, and how near to its bound the worst of the others came.
+/// Each broken promise with its story, and how near to its bound each of the others came.
 fn judge(
     opts: &Opts,
     studios: &Studios,
     scenario: &Scenario,
-) -> Result<(Vec<(usize, String)>, f64)> {
+) -> Result<(Vec<(usize, String)>, String)> {
     let evidence = Evidence::of(scenario, studios[0].record(scenario)?)?;
     if opts.events {
         evidence.events.iter().for_each(|event| println!("{event}"));
     }
     let nearest = |eevdf| {
-        let parts = evidence.extremes(eevdf).into_iter().map(|finding| finding.excess);
-        parts.filter(|&part| part <= 1.0).fold(0.0, f64::max)
+        let kept = evidence.extremes(eevdf).into_iter().filter(|it| it.excess <= 1.0);
+        String::from_iter(kept.map(|it| format!("; promise {} at {:.2}", it.promise, it.excess)))
     };
     if evidence.findings(None).is_empty() {
         return Ok((Vec::new(), nearest(None)));
@@ -111,8 +111,8 @@ fn shrink(opts: &Opts, studios: &Studios, mut scenario: Scenario, promise: usize
     scenario
 }
 
-/// Returns how near it came to a bound, or the report of a failure.
-fn audit(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<f64, String> {
+/// Returns how near it came to the bounds, or the report of a failure.
+fn audit(opts: &Opts, studios: &Studios, scenario: &Scenario) -> Result<String, String> {
     let (broken, nearest) = judge(opts, studios, scenario)
         .map_err(|error| format!("It did not run to its end: {error:#}\n{scenario}"))?;
     let Some(&(first, _)) = broken.first() else { return Ok(nearest) };
@@ -180,7 +180,7 @@ fn run(opts: &Opts) -> Result<()> {
         let report = audit(opts, studios, scenario);
         let seconds = began.elapsed().as_secs();
         match report {
-            Ok(nearest) => println!("{name}: ok, in {seconds} s, at {nearest:.2} of a bound"),
+            Ok(nearest) => println!("{name}: ok, in {seconds} s{nearest}"),
             Err(report) => {
                 println!("{name}: FAILED, in {seconds} s\n{report}");
                 failed.lock().map(|mut failed| failed.push(name)).ok().context("a job panicked")?;
