@@ -175,7 +175,8 @@ fn saving_power_leaves_cpus_asleep_and_the_tail_within_a_tenth() -> Result<()> {
 
     let hogs = |nice| Crowd::of(2 * n(), |_| Task::hog()?.with(Policy::Nice(nice)));
     let [heavy, light] = settled([&hogs(0)?, &hogs(5)?])?;
-    expect("part of the machine", (heavy + light) / n() as f64, 0.99..)?;
+    // One CPU that stayed asleep would cost an eighth. Ticks at 1000 Hz cost over a hundredth.
+    expect("part of the machine", (heavy + light) / n() as f64, 0.98..)?;
     expect_near("ratio", heavy / light, 3.06, 0.1)
 }
 
