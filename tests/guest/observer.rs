@@ -6,7 +6,7 @@ use std::thread::sleep;
 use anyhow::{Context, Result, ensure};
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::{self, Scheduler, wait_for};
-use scx_now_bench::task::{Task, ms, now, us};
+use scx_now_bench::task::{THIS, Task, ms, now, us};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::tools::shell;
 
@@ -38,6 +38,8 @@ fn observe() -> Result<Scheduler> {
 
 /// The lone hog is hardly ever switched out.
 fn the_observer_agrees_with_the_tasks_under_any_scheduler() -> Result<()> {
+    // The timer is to wait for the hogs, and not for the observer or its clients.
+    THIS.pin(&[2, 3])?;
     let (_observer, attachments, node) = (observe()?, scheduler::attachments(), Cgroup::top()?);
     let (web, batch, lone) = (node.child("web")?, node.child("batch")?, node.child("lone")?);
     let hogs = [&batch, &batch, &lone].map(|group| group.inside(Task::hog));
