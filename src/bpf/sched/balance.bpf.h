@@ -23,33 +23,15 @@ static __always_inline bool can_move_to(const struct task_struct *p, const struc
 	return !is_pinned(p) && may_run_on(p, c);
 }
 
-/* Should @c take @p, which waits on @from? An idle CPU that declines has to look again. */
-__noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
-				 struct cpu_ctx *c __arg_nonnull,
-				 const struct cpu_ctx *from __arg_nonnull, u64 now)
+/* By their loads and levels, should @t leave @from for @c? */
+__noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
+			     const struct cpu_ctx *c __arg_nonnull,
+			     const struct cpu_ctx *from __arg_nonnull, u64 now)
 {
 	struct standing own, peer;
 	struct claimant who;
-	struct task_ctx *t;
 	struct waiter w;
 
-	if (!can_move_to(p, c))
-		return false;
-	if (!(t = task_ctx(p)))
-		return !nr_runnable(c);
-	/* A throttled task has to be on a CPU that can release it. */
-	if (t->state == STATE_THROTTLED)
-		return !time_after(p->scx.dsq_vtime, now);
-	if (keeps_off(t, c, now, now) || must_throttle(p, t, now))
-		return false;
-	if (has_timers && is_held(from) &&
-	    wait_to_come_ns(&from->shown.turn, t->since, now) < cost_of_move(t, from, c)) {
-		if (!nr_runnable(c))
-			look_again_in(c, QUANTUM_NS, now);
-		return false;
-	}
-	if (c->shown.state == CPU_RESTING)
-		return true;
 	/* It would run at once, ahead of them. */
 	if (READ_ONCE(c->shown.runq.urgent_load) && !is_nearly_idle(load_of(c), t->account.share))
 		return false;
@@ -71,6 +53,31 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 		w.comes_home = !w.leaves_home && is_abroad(&t->topology.home, from->place.node);
 	}
 	return should_pull(&own, &peer, &w);
+}
+
+/* Should @c take @p, which waits on @from? An idle CPU that declines has to look again. */
+__noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
+				 struct cpu_ctx *c __arg_nonnull,
+				 const struct cpu_ctx *from __arg_nonnull, u64 now)
+{
+	struct task_ctx *t;
+
+	if (!can_move_to(p, c))
+		return false;
+	if (!(t = task_ctx(p)))
+		return !nr_runnable(c);
+	/* A throttled task has to be on a CPU that can release it. */
+	if (t->state == STATE_THROTTLED)
+		return !time_after(p->scx.dsq_vtime, now);
+	if (keeps_off(t, c, now, now) || must_throttle(p, t, now))
+		return false;
+	if (has_timers && is_held(from) &&
+	    wait_to_come_ns(&from->shown.turn, t->since, now) < cost_of_move(t, from, c)) {
+		if (!nr_runnable(c))
+			look_again_in(c, QUANTUM_NS, now);
+		return false;
+	}
+	return c->shown.state == CPU_RESTING || is_better_on(t, c, from, now);
 }
 
 /* @p is now on @c, under its lock. A CPU can take a task only by running it. */
