@@ -12,7 +12,8 @@
 enum verdict {
 	VERDICT_SKIP,
 	VERDICT_TAKE,
-	VERDICT_KEEP, /* the current task goes on */
+	VERDICT_KEEP,  /* the current task goes on */
+	VERDICT_AGAIN, /* the order has changed meanwhile */
 };
 
 struct pick {

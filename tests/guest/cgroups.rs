@@ -8,7 +8,9 @@ use std::thread::sleep;
 use anyhow::Result;
 use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::scheduler::wait_for;
-use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, usage, work};
+use scx_now_bench::task::{
+    Crowd, Policy, THIS, Task, ms, now, sleep_until, switches, us, usage, work,
+};
 use scx_now_bench::workloads::shares::{self, SPAN, Watchers, settled};
 use scx_now_bench::workloads::{WARM_UP, latency::Periodic};
 
@@ -24,6 +26,7 @@ pub const TESTS: &[Test] = &[
     test!(Counted, hopping_between_cgroups_earns_nothing).and_eevdf(),
     test!(Eight, cpu_idle_gets_next_to_nothing_and_is_preempted).and_eevdf(),
     test!(Eight, a_lone_task_has_all_of_its_groups_share).on(1),
+    test!(Eight, a_waiter_whose_share_has_changed_is_picked_at_once).on(1),
     test!(Eight, a_light_task_is_quick_in_any_group),
     test!(Eight, a_few_hogs_get_as_much_as_many).and_eevdf(),
     test!(Eight, weight_300_gets_three_times_100).and_eevdf().and_rt(),
@@ -203,4 +206,17 @@ fn a_lone_task_has_all_of_its_groups_share() -> Result<()> {
     let _hogs = batch.hogs(2)?;
     let task = service.inside(|| Periodic::working(ms(10), us(4500)))?;
     expect("p50", task.measure(100)?["p50"], ..4700.0)
+}
+
+/// Each job changes the hog's share, and so its place in the queue. A pick that missed it for that
+/// would go by way of the idle task, for a third switch. The kernel's threads add under one.
+fn a_waiter_whose_share_has_changed_is_picked_at_once() -> Result<()> {
+    let group = Cgroup::top()?;
+    let _hog = group.hogs(1)?;
+    let task = group.inside(|| Periodic::working(ms(20), us(5000)))?;
+    sleep(WARM_UP);
+    let before = switches()?;
+    sleep(ms(2000));
+    drop(task);
+    expect("switches a job", (switches()? - before) / 100.0, 2.0..3.5)
 }

@@ -54,12 +54,17 @@ __noinline u64 inspect(struct task_struct *p __arg_trusted, struct task_ctx *t _
 	return refresh_key(t, c, now) ? key_of(&t->account) | 1 : 0;
 }
 
-/* Offer the first waiters to @pick, and move the one that it takes to the CPU. */
+/*
+ * Offer the first waiters to @pick, and move the one that it takes to the CPU. The first @inspected
+ * may get a new place. A walk never meets those again, so it must then decide nothing: the CPU
+ * would idle beside one, or its level would jump past one, and so make credit.
+ */
 __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick __arg_nonnull,
-			     u64 now)
+			     u32 inspected, u64 now)
 {
-	struct budget offers = { WALK_LIMIT }, repairs = { REQUEUE_LIMIT };
+	struct budget offers = { WALK_LIMIT }, repairs = { inspected };
 	struct task_struct *p;
+	bool repaired = false;
 
 	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
 		struct task_ctx *t = task_ctx(p);
@@ -68,12 +73,15 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 
 		if (t && spend(&repairs) && (key = inspect(p, t, c, now))) {
 			move_to_queue(BPF_FOR_EACH_ITER, p, queue_for(t, c), key);
+			repaired = true;
 			continue;
 		}
 		if (t)
 			verdict = keeps_off(t, c, t->since, now)
 					  ? VERDICT_SKIP
 					  : pick_offer(pick, &t->account, p->scx.dsq_vtime);
+		if (verdict != VERDICT_SKIP && repaired)
+			break;
 		if (verdict == VERDICT_TAKE) {
 			if (!scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL, 0))
 				continue;
@@ -87,7 +95,7 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 		if (!spend(&offers))
 			break;
 	}
-	return pick->prev_due ? VERDICT_KEEP : VERDICT_SKIP;
+	return repaired ? VERDICT_AGAIN : pick->prev_due ? VERDICT_KEEP : VERDICT_SKIP;
 }
 
 /* Choose among the CPU's own tasks. @prev is NULL if it must stop. Returns whether it took one. */
@@ -98,13 +106,14 @@ __noinline bool pick_own(struct cpu_ctx *c __arg_nonnull, struct task_ctx *prev,
 	enum verdict verdict;
 	struct pick pick;
 
-	pick_begin(&pick, level_of(c), account, yields);
-	verdict = scan(c, &pick, now);
-	/* None is due, so those with credit have left, and the level has fallen behind. */
-	if (verdict == VERDICT_SKIP && pick.skipped) {
-		raise_level(c, pick.nearest);
+	for (int walk = 0; walk < 3; walk++) {
 		pick_begin(&pick, level_of(c), account, yields);
-		verdict = scan(c, &pick, now);
+		verdict = scan(c, &pick, walk ? 0 : REQUEUE_LIMIT, now);
+		/* None is due, so those with credit have left, and the level has fallen behind. */
+		if (verdict == VERDICT_SKIP && pick.skipped)
+			raise_level(c, pick.nearest);
+		else if (verdict != VERDICT_AGAIN)
+			break;
 	}
 	if (verdict == VERDICT_TAKE && prev) {
 		if (yields)
@@ -161,20 +170,8 @@ static __always_inline bool pick_for_sibling(struct cpu_ctx *c, const struct tas
 }
 
 /* Returns whether the CPU has a new task, or is to try again. @prev is NULL if it must stop. */
-static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
+static __always_inline bool find_task(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
 {
-	struct cpu_ctx *asker;
-
-	poll_timers(now);
-	if (take_throttle_check(c, now))
-		release_throttled(c, now + USEC);
-	boost_dispatch(c, now);
-	if (READ_ONCE(c->shown.pull) && (asker = cpu_ctx(take_pull_request(c))) &&
-	    pull_from(c, asker->id, now)) {
-		/* The task that it took may not be the one that called. */
-		offer_waiters(asker, NULL, now);
-		return true;
-	}
 	/* An urgent task that waits elsewhere goes before its own, if none of those is urgent. */
 	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&
 	    !c->sched.yielded && pull_anywhere(c, now))
@@ -183,6 +180,24 @@ static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, 
 	    pick_own(c, prev, now))
 		return true;
 	return !prev && nr_cpus > 1 && pull_anywhere(c, now);
+}
+
+/* The same, once the CPU has done what it was woken or asked for. */
+static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
+{
+	struct cpu_ctx *asker;
+	bool found;
+
+	poll_timers(now);
+	if (take_throttle_check(c, now))
+		release_throttled(c, now + USEC);
+	boost_dispatch(c, now);
+	asker = READ_ONCE(c->shown.pull) ? cpu_ctx(take_pull_request(c)) : NULL;
+	found = (asker && pull_from(c, asker->id, now)) || find_task(c, prev, now);
+	/* It may be busy with another task than the one that called, so it passes the call on. */
+	if (asker && (found || prev))
+		offer_waiters(asker, NULL, now);
+	return found;
 }
 
 /*
