@@ -29,6 +29,7 @@ pub const TESTS: &[Test] = &[
     test!(TwoCaches, a_task_is_throttled_on_its_way_to_user_space).on(4),
     test!(Eight, a_low_weight_lock_holder_is_let_finish).on(4),
     test!(Eight, a_pthread_mutex_holder_is_let_finish).on(4),
+    test!(Eight, a_long_hold_is_helped_to_its_end).on(1),
     #[cfg(target_arch = "x86_64")]
     test!(Eight, the_holder_of_a_32_bit_mutex_is_let_finish).on(4),
     test!(Eight, boosts_earn_a_hog_nothing).on(1).and_eevdf(),
@@ -86,6 +87,25 @@ fn a_low_weight_lock_holder_is_let_finish() -> Result<()> {
 
 fn a_pthread_mutex_holder_is_let_finish() -> Result<()> {
     expect("longest", locks::mutex()?["max"], ..LONGEST_US)
+}
+
+/// Boosts give the holder about a seventh of the CPU. At its own share it would take half a minute.
+fn a_long_hold_is_helped_to_its_end() -> Result<()> {
+    let (_hogs, mutex) = (Crowd::hogs(2)?, Mutex::new(libc::PTHREAD_PRIO_NONE));
+    let (taken, is_taken) = std::sync::mpsc::channel();
+    THIS.set_policy(Policy::Nice(0))?;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            mutex.hold(|| {
+                drop(taken.send(THIS.set_policy(Policy::Nice(19))));
+                work(ms(200));
+            })
+        });
+        is_taken.recv()??;
+        let began = now();
+        mutex.hold(|| ());
+        expect("the wait, s", (now() - began).as_secs_f64(), 0.2..2.5)
+    })
 }
 
 /// glibc's mutex for i386: its lock, count, owner, kind and users. It waits by that ABI's futex call.

@@ -86,7 +86,11 @@ static __always_inline bool is_blocked(const struct task_ctx *t, struct blockers
 	return b->next || t->boost.lock_kind == LOCK_USER;
 }
 
-/* Returns when to look again, which is less often the longer it takes, or NEVER_NS. */
+/*
+ * Returns when to look again, which is less often the longer it takes, or NEVER_NS. It gives up on
+ * a holder that has long needed no boost, but on no other: that would be left to pay for those that
+ * it has had, with the lock held.
+ */
 __noinline u64 help_waiter(s32 pid, u64 now)
 {
 	struct task_struct *p = pid ? bpf_task_from_pid(pid) : NULL;
@@ -98,11 +102,13 @@ __noinline u64 help_waiter(s32 pid, u64 now)
 	if (!p)
 		return NEVER_NS;
 	if ((t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) && t->state == STATE_ASLEEP &&
-	    time_before(now, t->since + STARVED_NS) && is_blocked(t, &b)) {
+	    time_before(now, time_later(t->since, t->boost.lent_at) + STARVED_NS) &&
+	    is_blocked(t, &b)) {
 		delay_ns = at_least(time_delta(now, t->since) / 4, QUANTUM_NS);
 		if (can_lend(&t->account, level_of(c), t->boost.lent_ns, !nr_runnable(c)) &&
 		    !is_over_quota(p, t, now) && boost_blocker(t, &b, now)) {
 			t->boost.lent_ns += QUANTUM_NS;
+			t->boost.lent_at = now;
 			count(loans);
 		}
 	}

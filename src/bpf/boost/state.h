@@ -19,6 +19,7 @@ struct task_boost {
 	s32 owner;	  /* the pid that held the last pthread mutex that it waited for */
 	u64 lock;
 	u64 lent_ns; /* to the holder; the timer writes it while the task sleeps */
+	u64 lent_at; /* when it last did */
 };
 
 struct cpu_boost {
