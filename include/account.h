@@ -131,12 +131,14 @@ static inline u64 request_ns(const struct account *a)
 
 /*
  * How long a turn it gets if it is not urgent. Its deadline pays for all of that, or a crowd of
- * tasks that each ask for little could keep the others waiting. Most bursts fit in twice the
- * request.
+ * tasks that each ask for little could keep the others waiting. Most bursts fit in twice the usual
+ * one. A new task begins with a quantum, so that one with a short life does not wait for a slice.
  */
 static inline u64 grant_ns(const struct account *a)
 {
-	return at_most(at_least(2 * request_ns(a), at_least(a->grain_ns, QUANTUM_NS)), a->left_ns);
+	u64 wanted_ns = 2 * at_least(a->usual_ns, a->burst_ns);
+
+	return at_most(at_least(wanted_ns, at_least(a->grain_ns, QUANTUM_NS)), a->left_ns);
 }
 
 /* May it run? A slice that has begun may be finished, so an interruption costs it nothing more. */

@@ -81,6 +81,9 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
  * The members of a group that wake together do so one by one, and the first would each find the
  * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. A closed loop does
  * that without end, so a task in one wakes with no more than it had in the thick of its last burst.
+ *
+ * A new task has no claim until its second visit. Most are soon gone, and until then they would
+ * hold their parent's share and leave it unused.
  */
 static __always_inline void member_wake(struct task_struct *p, struct task_ctx *t,
 					struct cpu_ctx *c, u64 now)
@@ -88,6 +91,8 @@ static __always_inline void member_wake(struct task_struct *p, struct task_ctx *
 	u64 group = t->member.group, least_share = t->member.least_share;
 
 	member_update(p, t, c, SETTLE_NS, now);
+	if (t->state == STATE_NEW && t->member.claim)
+		settle(t, c, false, now);
 	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at)
 		set_share(t, c, at_most(t->account.share, least_share));
 }
@@ -109,13 +114,16 @@ static __always_inline void member_hand_over(const struct task_ctx *waker, struc
 				: 0;
 }
 
-/* @t has run for @ran_ns at the present load of @c. */
+/*
+ * @t has run for @ran_ns on @c. That is priced at the CPU's usual load, since a heavy member that
+ * comes for one burst raises the present one, and its group would pay for that.
+ */
 static __always_inline void member_charge(struct task_ctx *t, const struct cpu_ctx *c, u64 ran_ns)
 {
 	if (t->member.group == ROOT_GROUP)
 		return;
 	t->member.ran_ns += ran_ns;
-	t->member.due_ns += to_ns(to_vt(ran_ns, t->account.share), load_of(c));
+	t->member.due_ns += at_least(to_ns(to_vt(ran_ns, t->account.share), c->usual_load), ran_ns);
 }
 
 /*
