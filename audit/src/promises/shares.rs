@@ -140,8 +140,12 @@ fn bounds(it: &Evidence, world: &World, name: &str, span: &Span) -> Option<Bound
         |due: Vec<f64>| it.programs().filter(|&i| is_own(i)).map(|i| due[i]).sum::<f64>() * whole;
     let cpus = settings.machine.cpus as f64;
     let least = total(least_due(it, world, &counts(false), span, name));
-    let most = arithmetic::due(settings, &counts(true), &capacity(it, world, span));
-    let most = total(most.iter().map(|due| due.1).collect());
+    // A neighbour that wakes may take its group's weight to CPUs where that is of no use.
+    let most = [counts(true), it.most_runnable(span)].map(|threads| {
+        let due = arithmetic::due(settings, &threads, &capacity(it, world, span));
+        total(due.iter().map(|due| due.1).collect())
+    });
+    let most = most[0].max(most[1]);
     let allowed = quota.map_or(f64::INFINITY, |quota| quota * whole);
     // At either end it may have a period's quota in hand, or owe a tick for each CPU.
     let ends = quota.unwrap_or(0.0) * 1000.0 * PERIOD_US as f64 + cpus * it.notes.tick_ns as f64;
