@@ -82,7 +82,7 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
  * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. A closed loop does
  * that without end, so a task in one wakes with no more than it had in the thick of its last burst.
  *
- * A new task has no claim until its second visit. Most are soon gone, and until then they would
+ * A hog's child has no claim until its second visit. Most are soon gone, and until then they would
  * hold their parent's share and leave it unused.
  */
 static __always_inline void member_wake(struct task_struct *p, struct task_ctx *t,
@@ -91,7 +91,7 @@ static __always_inline void member_wake(struct task_struct *p, struct task_ctx *
 	u64 group = t->member.group, least_share = t->member.least_share;
 
 	member_update(p, t, c, SETTLE_NS, now);
-	if (t->state == STATE_NEW && t->member.claim)
+	if (t->state == STATE_NEW && t->member.by_hog && t->member.claim)
 		settle(t, c, false, now);
 	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at)
 		set_share(t, c, at_most(t->account.share, least_share));
@@ -107,11 +107,11 @@ static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c
 /* A member that wakes another is about to sleep, so the two must not both count in its share. */
 static __always_inline void member_hand_over(const struct task_ctx *waker, struct task_ctx *t)
 {
+	t->member.by_hog = is_hog(&waker->account);
 	if (t->member.group != ROOT_GROUP)
-		t->member.handed =
-			waker->member.group == t->member.group && !is_hog(&waker->account)
-				? waker->member.claim
-				: 0;
+		t->member.handed = waker->member.group == t->member.group && !t->member.by_hog
+					   ? waker->member.claim
+					   : 0;
 }
 
 /*

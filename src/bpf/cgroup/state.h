@@ -17,6 +17,7 @@ struct task_member {
 	u64 limiter; /* the nearest group above it with a quota */
 	bool idle;   /* some group above it has cpu.idle */
 	bool astray; /* its own group could not be tracked */
+	bool by_hog; /* it was last woken, or started, by one */
 	u32 claim;   /* what it has added to the group's load, or 0 */
 	u32 handed;  /* its waker's claim, until its next visit */
 	u64 claimed_at;
