@@ -76,6 +76,21 @@ static inline u64 meter_decay(u64 sum, u64 elapsed_ns)
 	return sum - kept / UNIT * part / UNIT;
 }
 
+/* Older kernels have no signed division. */
+static inline s64 meter_level(s64 sum)
+{
+	return time_delta(sum, 0) / METER_NS - time_delta(0, sum) / METER_NS;
+}
+
+/*
+ * The load of a group. The @correction is an average, and its @claims are those of this instant. So
+ * it may take off only half of them, or each dip would give every member the whole group's share.
+ */
+static inline u64 corrected_load(u64 claims, s64 correction)
+{
+	return at_least(time_delta(claims, -correction), claims / 2);
+}
+
 /*
  * How much of its @weight a member may claim in its group's @load, if its tasks can use @width
  * CPUs and the whole group has been using @usage, both in UNITs. The rest stays with its siblings.

@@ -21,7 +21,7 @@ struct group {
 
 	s64 load;		   /* the claims of its members that are runnable */
 	s64 width;		   /* the CPUs that those can use, in UNITs */
-	struct meter earning;	   /* the weight of members that are active, but not in @load */
+	struct meter earning;	   /* corrects @load, up or down; see member_sleep() */
 	struct meter lent_earning; /* what it has added to its parent's @earning */
 	struct meter usage;	   /* CPUs, in UNITs */
 	s64 claim, lent_width;	   /* what it has added to its parent's @load and @width */
@@ -63,16 +63,17 @@ __noinline int group_read_settings(struct group *g __arg_nonnull, u64 id, u64 no
 	return 0;
 }
 
-/* Add @amount, which is a level times a time, and return the average level. None is below 0. */
-__noinline u64 meter_add(struct meter *m __arg_nonnull, s64 amount, u64 now)
+/* Add @amount, which is a level times a time, and return the average level. */
+__noinline s64 meter_add(struct meter *m __arg_nonnull, s64 amount, u64 now)
 {
-	u64 at = READ_ONCE(m->at), elapsed_ns = time_delta(now, at), sum = time_delta(m->sum, 0);
+	u64 at = READ_ONCE(m->at), elapsed_ns = time_delta(now, at);
+	s64 sum = READ_ONCE(m->sum), sign = sum < 0 ? -1 : 1;
 
 	if (elapsed_ns >= QUANTUM_NS && __sync_val_compare_and_swap(&m->at, at, now) == at)
-		amount -= meter_decay(sum, elapsed_ns);
+		amount -= sign * meter_decay(sign * sum, elapsed_ns);
 	if (amount)
-		__sync_fetch_and_add(&m->sum, time_later(amount, -sum));
-	return time_delta(sum + amount, 0) / METER_NS;
+		__sync_fetch_and_add(&m->sum, amount);
+	return meter_level(sum + amount);
 }
 
 /* How much of @weight a member of group @id may claim; see claim_of(). */
@@ -83,7 +84,7 @@ __noinline u64 claim_in_group(u64 id, u32 weight, u64 width)
 	if (!g)
 		return 0;
 	return claim_of(weight, width,
-			time_delta(g->load, 0) + time_delta(g->earning.sum, 0) / METER_NS,
+			corrected_load(time_delta(g->load, 0), meter_level(g->earning.sum)),
 			g->usage.sum * UNIT / METER_NS);
 }
 
@@ -120,15 +121,15 @@ static __always_inline void link_limiter(struct visit *v, u64 id)
 __noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
 {
 	struct group *g = group(id);
-	s64 load, width, claim;
+	s64 claims, load, width, claim;
 
 	if (!g)
 		return ROOT_GROUP;
 	group_read_settings(g, id, v->now);
 	meter_add(&g->usage, v->ran_ns, v->now);
-	load = time_delta(__sync_add_and_fetch(&g->load, v->load) +
-				  meter_add(&g->earning, v->active_ns * v->weight, v->now),
-			  v->earning);
+	claims = time_delta(__sync_add_and_fetch(&g->load, v->load), 0);
+	load = corrected_load(claims, meter_add(&g->earning, v->active_ns * v->weight, v->now) -
+					      v->earning);
 	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
 
 	/* While others keep the group in its parent's load, its sleepers add nothing there. */

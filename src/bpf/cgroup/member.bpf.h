@@ -114,16 +114,13 @@ static __always_inline void member_hand_over(const struct task_ctx *waker, struc
 					   : 0;
 }
 
-/*
- * @t has run for @ran_ns on @c. That is priced at the CPU's usual load, since a heavy member that
- * comes for one burst raises the present one, and its group would pay for that.
- */
+/* @t has run for @ran_ns at the present load of @c. */
 static __always_inline void member_charge(struct task_ctx *t, const struct cpu_ctx *c, u64 ran_ns)
 {
 	if (t->member.group == ROOT_GROUP)
 		return;
 	t->member.ran_ns += ran_ns;
-	t->member.due_ns += at_least(to_ns(to_vt(ran_ns, t->account.share), c->usual_load), ran_ns);
+	t->member.due_ns += to_ns(to_vt(ran_ns, t->account.share), load_of(c));
 }
 
 /*

@@ -68,8 +68,7 @@ struct cpu_ctx {
 		u64 wanted_at; /* 0 for not at all */
 		u64 rings_at;  /* 0 if it is not running */
 	} timer;
-	u64 usual_load; /* the average at its ticks */
-	u64 heap_load;	/* its load as the heap has it, or 0 if it is not there */
+	u64 heap_load; /* its load as the heap has it, or 0 if it is not there */
 	struct cpu_throttle throttle;
 	struct cpu_status topology;
 	struct cpu_sched sched;
@@ -215,11 +214,6 @@ static __always_inline void set_clock(struct cpu_ctx *c, u64 now)
 static __always_inline void note_idle(struct cpu_ctx *c)
 {
 	WRITE_ONCE(c->shown.idled_at, c->shown.clock);
-}
-
-static __always_inline void sample_load(struct cpu_ctx *c)
-{
-	c->usual_load = (c->usual_load * METER_NS + load_of(c) * tick_ns) / (METER_NS + tick_ns);
 }
 
 /* A task has @c from @now on, or has been charged until then. */

@@ -75,7 +75,6 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 	charge(t, c, now);
 	start_run_time(c, now);
 	member_update(p, t, c, SETTLE_NS / 2, now);
-	sample_load(c);
 	t->wake.serves /= 2;
 	power_begin(t, c, now);
 	home_update(p, t, c);
