@@ -124,13 +124,21 @@ static inline u64 move_cost_ns(u64 cold_ns, u64 burst_ns, bool to_tickless)
 }
 
 /*
- * How much longer will a task wait that has done so behind @turn and others from @since? That time
- * is lost whether it moves or not. But no move costs more than a quantum, so no guess is trusted
- * for longer than that.
+ * A task's waits on one CPU add up, as if they were one that began at @waits_from. Returns that
+ * moment after it has had the CPU for @turn_ns, which makes up for a sixteenth as much waiting.
  */
-static inline u64 wait_to_come_ns(const struct turn *turn, u64 since, u64 now)
+static inline u64 waits_after_turn(u64 waits_from, u64 turn_ns, u64 now)
 {
-	return time_before(now, since + QUANTUM_NS) ? turn_wait_ns(turn, now) : NEVER_NS;
+	return time_earlier(waits_from + turn_ns + turn_ns / 16, now);
+}
+
+/*
+ * How much longer will a task wait behind @turn? What it has waited is lost whether it moves or
+ * not. But no move costs more than a quantum, so no guess is trusted once it has lost that much.
+ */
+static inline u64 wait_to_come_ns(const struct turn *turn, u64 waits_from, u64 now)
+{
+	return time_before(now, waits_from + QUANTUM_NS) ? turn_wait_ns(turn, now) : NEVER_NS;
 }
 
 /* A task in a peer's queue. */

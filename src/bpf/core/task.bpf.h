@@ -27,6 +27,7 @@ struct task_ctx {
 	u64 charged_ns; /* its run time */
 	u64 left_ns;	/* the kernel's total of that, when it last left for another class */
 	u64 since;	/* when it last stopped or woke */
+	u64 waits_from; /* see waits_after_turn() */
 	s32 cpu;	/* against whose level the vtime is measured; -1 before it has one */
 	u32 weight;
 	u8 state;
@@ -145,6 +146,8 @@ static __always_inline void change_state(struct task_ctx *t, struct cpu_ctx *hom
 
 	if (moves)
 		add_to_urgent_load(t, home, 0);
+	if (moves || !was_in)
+		t->waits_from = c->shown.clock;
 	if (was_in && (moves || !is_in))
 		add_to_load(home, -t->account.share, -1);
 	if (moves || t->state == STATE_THROTTLED || state == STATE_THROTTLED)

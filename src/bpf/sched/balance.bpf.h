@@ -71,8 +71,7 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 		return !time_after(p->scx.dsq_vtime, now);
 	if (keeps_off(t, c, now, now) || must_throttle(p, t, now))
 		return false;
-	if (has_timers && is_held(from) &&
-	    wait_to_come_ns(&from->shown.turn, t->since, now) < cost_of_move(t, from, c)) {
+	if (is_worth_waiting(t, from, c, now)) {
 		if (!nr_runnable(c))
 			look_again_in(c, QUANTUM_NS, now);
 		return false;
@@ -246,7 +245,7 @@ static __always_inline void advertise(struct task_struct *p, const struct task_c
 	/* It has only made way for the timer that checks its quota. */
 	if (nr_runnable(c) == 1 && c->shown.turn.limited && is_ringing(c, now))
 		return;
-	if (has_timers && is_held(c) && turn_wait_ns(&c->shown.turn, now) < cost_of_move(t, c, c)) {
+	if (is_worth_waiting(t, c, c, now)) {
 		if (!c->sched.look_at && any_idle(p->cpus_ptr))
 			look_again_in(c, QUANTUM_NS, now);
 	} else if (nr_runnable(c) > 1 || is_away(c) ||

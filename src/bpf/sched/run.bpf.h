@@ -182,6 +182,8 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	}
 
 	t->since = now;
+	t->waits_from =
+		waits_after_turn(t->waits_from, time_delta(now, c->shown.turn.started_at), now);
 	change_state(t, c, c, STATE_STOPPED);
 	note_reason(p, t, c);
 	keep_ledger(p, t, now);

@@ -117,11 +117,14 @@ static __always_inline void warmth_sleep(struct task_ctx *t, const struct cpu_ct
 	t->topology.slept_on = c->id;
 }
 
-static __always_inline u64 cost_of_move(const struct task_ctx *t, const struct cpu_ctx *from,
-					const struct cpu_ctx *to)
+/* Is the waiter @t likely to have @from for less than a move to @to would cost? */
+static __always_inline bool is_worth_waiting(const struct task_ctx *t, const struct cpu_ctx *from,
+					     const struct cpu_ctx *to, u64 now)
 {
-	return move_cost_ns(cold_ns(t->topology.warmth, from->place.llc != to->place.llc),
-			    t->account.burst_ns, is_tickless(to));
+	return has_timers && is_held(from) &&
+	       wait_to_come_ns(&from->shown.turn, t->waits_from, now) <
+		       move_cost_ns(cold_ns(t->topology.warmth, from->place.llc != to->place.llc),
+				    t->account.burst_ns, is_tickless(to));
 }
 
 /* How far the wakee @p may go for less than it would wait on @prev; NR_REACHES is anywhere. */
