@@ -106,6 +106,12 @@ static inline bool is_urgent(const struct account *a)
 	return a->class == CLASS_URGENT;
 }
 
+/* Does it run ahead of others, on @q? */
+static inline bool is_borrowing(const struct account *a, const struct runq *q)
+{
+	return is_urgent(a) && q->load > q->urgent_load;
+}
+
 /* Does it want little, and seldom? See loan_for(). */
 static inline bool is_light(const struct account *a)
 {
@@ -221,7 +227,7 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
 	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
 	u64 paid_vt = to_vt(ran_ns - free_ns, a->share), turn_ns = ran_ns + q->deferred_ns;
-	bool borrows = is_urgent(a) && q->load > q->urgent_load;
+	bool borrows = is_borrowing(a, q);
 
 	/*
 	 * Tasks that leave in debt put the level ahead of those that stay. It waits for one that is
@@ -269,6 +275,32 @@ static inline void account_charge_deferred(struct account *a, struct runq *q, u6
 		q->level += to_vt(ran_ns, a->share);
 		pool_rest(q, ran_ns);
 	}
+}
+
+/* A CPU has run tasks for @busy_ns since its level was @level. */
+struct price {
+	u64 level;
+	u64 busy_ns;
+};
+
+/* All but the last METER_NS or so is forgotten. */
+static inline void price_charge(struct price *price, u64 level, u64 ran_ns)
+{
+	u64 parts = (price->busy_ns += ran_ns) / (METER_NS / 2);
+
+	if (price->busy_ns >= METER_NS)
+		*price = (struct price){ level - time_delta(level, price->level) / parts,
+					 price->busy_ns / parts };
+}
+
+/*
+ * A CPU's price is the share that would lately have earned all of it. That is its load, unless the
+ * level has stood still for borrowers. A borrower cannot go by the load of the moment, which is
+ * highest just when it wakes together with others.
+ */
+static inline u64 price_of(struct price price, u64 level)
+{
+	return to_vt(price.busy_ns, time_delta(level, price.level));
 }
 
 /* For time that the level did not see: it ran in another class, or another task ran for it. */

@@ -11,9 +11,16 @@
  *
  * so A gets three quarters whatever the number of its tasks, and a CPU needs only one queue.
  *
- * That is exact if the load counts each member for as much of its weight as it uses. So a sleeper
- * counts for as long as its bursts would have taken at its share, and no member for more than its
- * tasks can run.
+ * A group's load is an estimate, since its members come and go faster than they may say so. It is
+ * the sum of the claims of those that have said that they are runnable, and an average of the
+ * weight that has run beyond those.
+ *
+ * Invariant: a group pays for what it has really had.
+ *
+ * Each group has a debt, in time at its own share. That grows as its members use the share, and
+ * shrinks as time passes. Their shares are multiplied by a pace, which is 2 with no debt and falls
+ * exponentially with it. Over any span the group has thus had its share plus the change in its
+ * debt, whatever its members do, and the debt settles where the pace undoes the error in the load.
  */
 #pragma once
 
@@ -25,6 +32,8 @@
 /* One, in fixed point: the share of a unit of weight, and the width of a CPU. */
 #define UNIT 1024
 #define NICE_0_SHARE ((u64)NICE_0_WEIGHT * UNIT)
+/* One, for a pace or for a part of a group's share. */
+#define WHOLE_PART ((u64)UNIT * UNIT)
 /* A millionth of a nice-0 task. Below it, virtual times would spread too far to compare. */
 #define MIN_SHARE 1
 
@@ -55,53 +64,78 @@ static inline u64 share_of_weight(u32 weight)
 
 /*
  * Carry a share one level up, out of a group of @weight whose active members weigh @load in all.
- * Loads are read without a lock and may lag, so no member is allowed more than the whole group.
+ * No member is allowed more than the whole group, whatever its @pace.
  */
-static inline u64 share_in_parent(u64 share, u32 weight, u64 load)
+static inline u64 share_in_parent(u64 share, u32 weight, u64 load, u64 pace)
 {
-	u64 part = share * weight / at_least(load, 1);
+	u64 part = share * weight * (pace / UNIT) / UNIT / at_least(load, 1);
 
 	return at_least(at_most(part, share_of_weight(weight)), MIN_SHARE);
+}
+
+/* What is left of a WHOLE_PART after @ns, if it decays exponentially with METER_NS. */
+static inline u64 part_left(u64 ns)
+{
+	return ns < 16 * METER_NS
+		       ? WHOLE_PART * METER_NS / (METER_NS + ns + ns * ns / (2 * METER_NS))
+		       : 0;
 }
 
 /*
  * A meter averages some level over about METER_NS. Add to @sum each span of time, multiplied by
  * the level during it, and take off what this returns as time passes.
  */
-static inline u64 meter_decay(u64 sum, u64 elapsed_ns)
+static inline u64 meter_decay(s64 sum, u64 elapsed_ns)
 {
-	u64 kept = sum >> at_most(elapsed_ns / METER_NS, 63);
-	u64 part = METER_NS * UNIT * UNIT / (METER_NS + elapsed_ns % METER_NS);
-
-	return sum - kept / UNIT * part / UNIT;
+	return time_delta(sum, 0) - time_delta(sum, 0) / UNIT * part_left(elapsed_ns) / UNIT;
 }
 
-/* Older kernels have no signed division. */
-static inline s64 meter_level(s64 sum)
+/* What a meter would now have of @ran_ns that were spread over the last @span_ns. */
+static inline u64 metered_ns(u64 ran_ns, u64 span_ns)
 {
-	return time_delta(sum, 0) / METER_NS - time_delta(0, sum) / METER_NS;
+	return at_most(ran_ns, NEVER_NS) * meter_decay(METER_NS, span_ns) / at_least(span_ns, 1);
+}
+
+static inline u64 pace_of(s64 debt_ns)
+{
+	return 2 * part_left(time_delta(debt_ns, 0));
 }
 
 /*
- * The load of a group. The @correction is an average, and its @claims are those of this instant. So
- * it may take off only half of them, or each dip would give every member the whole group's share.
+ * How much of @amount_ns goes onto @debt_ns. One burst on a far heavier CPU must not stop a whole
+ * group for long, and the pace stays above a 20th.
  */
-static inline u64 corrected_load(u64 claims, s64 correction)
+static inline s64 debt_change(s64 debt_ns, s64 amount_ns)
 {
-	return at_least(time_delta(claims, -correction), claims / 2);
+	return at_most(time_delta(debt_ns, -amount_ns),
+		       at_most(time_delta(debt_ns, -METER_NS), 7 * METER_NS)) -
+	       debt_ns;
 }
 
 /*
- * How much of its @weight a member may claim in its group's @load, if its tasks can use @width
- * CPUs and the whole group has been using @usage, both in UNITs. The rest stays with its siblings.
+ * A member that found @own_load has used @over_ns of the group's share beyond its claim. As a
+ * weight times a time, that is whatever makes the others leave so much. They have their shares
+ * while it sleeps, so their load counts if it is less; the @speed of the group's clock says what
+ * that is.
+ */
+static inline u64 unclaimed_weight_ns(s64 over_ns, u64 own_load, s64 speed)
+{
+	return at_most(time_delta(over_ns, 0), METER_NS) *
+	       at_most(METER_NS * WHOLE_PART / at_least(time_delta(speed, 0), 1), own_load);
+}
+
+/*
+ * How much of its @weight a member may claim, if its tasks can use @width CPUs and the whole group
+ * has been using @usage, both in UNITs. The rest stays with its siblings, whose load is @others.
  *
- * A CPU is worth load / usage. The quarter on top lets claims grow again when all are capped.
+ * They have had the rest of that usage, which says what a CPU is worth. The quarter on top lets
+ * claims grow again when all are capped.
  */
-static inline u64 claim_of(u32 weight, u64 width, u64 load, u64 usage)
+static inline u64 claim_of(u32 weight, u64 width, u64 others, u64 usage)
 {
 	if (!width)
 		return 0;
 	if (width >= usage)
 		return weight;
-	return at_most(load * (width + width / 4) / usage + 1, weight);
+	return at_most(others * (width + width / 4) / (usage - width) + 1, weight);
 }

@@ -19,15 +19,18 @@ struct group {
 	bool idle;
 	struct quota quota;
 
-	s64 load;		   /* the claims of its members that are runnable */
-	s64 width;		   /* the CPUs that those can use, in UNITs */
-	struct meter earning;	   /* corrects @load, up or down; see member_sleep() */
-	struct meter lent_earning; /* what it has added to its parent's @earning */
-	struct meter usage;	   /* CPUs, in UNITs */
-	s64 claim, lent_width;	   /* what it has added to its parent's @load and @width */
-	u64 next_limiter;	   /* the nearest group above with a quota, if this one has one */
-	u64 paid_at;		   /* see quota.h */
-	s64 nr_tasks;		   /* of an autogroup, which ends with its last */
+	u64 at;	       /* of the last visit */
+	u64 clock;     /* how long a claim of WHOLE_PART would have had the group's share */
+	s64 debt_ns;   /* see weight.h */
+	s64 claims;    /* of its members that are runnable */
+	s64 width;     /* the CPUs that those can use, in UNITs */
+	s64 unclaimed; /* a meter of the weight that has run beyond those */
+	s64 speed;     /* a meter of how fast @clock runs */
+	s64 usage;     /* a meter of CPUs */
+	struct stake stake;
+	u64 next_limiter; /* the nearest group above with a quota, if this one has one */
+	u64 paid_at;	  /* see quota.h */
+	s64 nr_tasks;	  /* of an autogroup, which ends with its last */
 };
 
 DEFINE_HASH(groups, struct group, MAX_GROUPS);
@@ -63,41 +66,38 @@ __noinline int group_read_settings(struct group *g __arg_nonnull, u64 id, u64 no
 	return 0;
 }
 
-/* Add @amount, which is a level times a time, and return the average level. */
-__noinline s64 meter_add(struct meter *m __arg_nonnull, s64 amount, u64 now)
+static __always_inline void add_debt(struct group *g, s64 amount_ns)
 {
-	u64 at = READ_ONCE(m->at), elapsed_ns = time_delta(now, at);
-	s64 sum = READ_ONCE(m->sum), sign = sum < 0 ? -1 : 1;
-
-	if (elapsed_ns >= QUANTUM_NS && __sync_val_compare_and_swap(&m->at, at, now) == at)
-		amount -= sign * meter_decay(sign * sum, elapsed_ns);
-	if (amount)
-		__sync_fetch_and_add(&m->sum, amount);
-	return meter_level(sum + amount);
+	__sync_fetch_and_add(&g->debt_ns, debt_change(g->debt_ns, amount_ns));
 }
 
-/* How much of @weight a member of group @id may claim; see claim_of(). */
-__noinline u64 claim_in_group(u64 id, u32 weight, u64 width)
+/* Since the last visit, each claim is taken to have been used. Whoever moves @at on says so. */
+__noinline int group_advance(struct group *g __arg_nonnull, u64 now)
 {
-	struct group *g = group(id);
+	u64 at = READ_ONCE(g->at), elapsed_ns = at_most(time_delta(now, at), NEVER_NS), step;
+	u64 claims = time_delta(g->claims, 0);
+	u64 load = claims + time_delta(g->unclaimed, 0) / METER_NS;
 
-	if (!g)
+	if (!elapsed_ns || __sync_val_compare_and_swap(&g->at, at, now) != at)
 		return 0;
-	return claim_of(weight, width,
-			corrected_load(time_delta(g->load, 0), meter_level(g->earning.sum)),
-			g->usage.sum * UNIT / METER_NS);
+	step = claims ? elapsed_ns * pace_of(g->debt_ns) / load : 0;
+	__sync_fetch_and_add(&g->clock, step);
+	add_debt(g, claims * step / WHOLE_PART - elapsed_ns);
+	__sync_fetch_and_add(&g->speed, step - meter_decay(g->speed, elapsed_ns));
+	__sync_fetch_and_sub(&g->unclaimed, meter_decay(g->unclaimed, elapsed_ns));
+	__sync_fetch_and_sub(&g->usage, meter_decay(g->usage, elapsed_ns));
+	return 0;
 }
 
 /* What a member tells its group, which becomes what the group tells its parent. */
 struct visit {
 	u64 now;
 	u64 ran_ns;
-	s64 active_ns; /* for which it is to count beyond its claim; see member_sleep() */
-	u64 earning;   /* its own part of the group's meter, which must not count twice */
-	s64 load;      /* the change in its claim */
-	s64 width;
+	u64 due_ns; /* how long that takes at its share */
+	u64 width;  /* 0 unless it is runnable */
 	u64 share;
 	u32 weight;
+	bool busy; /* the task has run for long without a sleep */
 	bool idle;
 	u64 limiter;	  /* the nearest group with a quota */
 	u64 last_limiter; /* and the furthest so far */
@@ -115,44 +115,74 @@ static __always_inline void link_limiter(struct visit *v, u64 id)
 }
 
 /*
- * Visit one group, and return its parent. Two CPUs that race may leave a claim stale until the next
- * visit, but the exchange keeps it equal to what the parent was given, so loads never drift.
+ * A member tells @g what it has used. When its claim ends, the group's debt is corrected by the
+ * difference. A busy task's claim is exact, since its own account makes up any difference later.
+ * Returns the load of the other members.
  */
-__noinline u64 visit_group(u64 id, struct visit *v __arg_nonnull)
+__noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg_nonnull,
+			  struct visit *v __arg_nonnull)
 {
-	struct group *g = group(id);
-	s64 claims, load, width, claim;
+	u64 span_ns = time_delta(v->now, __sync_lock_test_and_set(&own->at, v->now));
+	u64 clock = READ_ONCE(g->clock), claim = READ_ONCE(own->claim);
+	u64 clock_span = time_delta(clock, __sync_lock_test_and_set(&own->clock, clock));
+	s64 over_ns, unclaimed = 0;
 
-	if (!g)
-		return ROOT_GROUP;
+	v->due_ns = at_most(v->due_ns, NEVER_NS) * own->part / WHOLE_PART;
+	__sync_fetch_and_add(&own->ahead_ns, v->due_ns - claim * clock_span / WHOLE_PART);
+	if (v->busy) {
+		own->ahead_ns = 0;
+	} else if (!claim || !v->width) {
+		add_debt(g, over_ns = __sync_lock_test_and_set(&own->ahead_ns, 0));
+		unclaimed = unclaimed_weight_ns(over_ns, own->load, g->speed);
+		__sync_fetch_and_add(&g->unclaimed, unclaimed);
+	}
+	own->unclaimed += unclaimed - meter_decay(own->unclaimed, span_ns);
+	__sync_fetch_and_add(&g->usage, v->ran_ns);
+	return time_delta(g->claims, claim) + time_delta(g->unclaimed, own->unclaimed) / METER_NS;
+}
+
+/*
+ * The member with the stake @own visits @g, which is then the member. Two CPUs that race may leave
+ * a claim stale until the next visit, but exchanges keep the sums exact, so loads never drift.
+ */
+__noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *own __arg_nonnull,
+			   struct visit *v __arg_nonnull)
+{
+	u64 claim, load, pace, usage;
+	s64 width;
+
 	group_read_settings(g, id, v->now);
-	meter_add(&g->usage, v->ran_ns, v->now);
-	claims = time_delta(__sync_add_and_fetch(&g->load, v->load), 0);
-	load = corrected_load(claims, meter_add(&g->earning, v->active_ns * v->weight, v->now) -
-					      v->earning);
-	width = quota_width(&g->quota, time_delta(__sync_add_and_fetch(&g->width, v->width), 0));
-
-	/* While others keep the group in its parent's load, its sleepers add nothing there. */
-	v->active_ns = g->claim && width ? 0
-					 : time_delta(v->active_ns, 0) * v->weight /
-						   at_least(load, at_least(v->weight, 1));
-	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight));
+	group_advance(g, v->now);
+	load = report_use(g, own, v);
+	usage = time_delta(g->usage, 0) * UNIT / METER_NS;
+	claim = claim_of(v->weight, v->width, load, usage);
+	load += claim;
+	pace = pace_of(g->debt_ns);
+	if (claim) {
+		own->load = load;
+		own->part = at_most(claim * pace / load, WHOLE_PART);
+	}
+	__sync_fetch_and_add(&g->claims, claim - __sync_lock_test_and_set(&own->claim, claim));
+	width = v->width - __sync_lock_test_and_set(&own->width, v->width);
+	width = time_delta(__sync_add_and_fetch(&g->width, width), 0);
+	/* Members with no claim add no width. */
+	v->width = quota_width(&g->quota, width ? at_least(width, usage) : 0);
+	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight), pace);
 	v->weight = g->weight;
-	if (g->parent != ROOT_GROUP)
-		v->earning = meter_add(&g->lent_earning, v->active_ns * v->weight, v->now);
 	v->idle |= g->idle;
 	if (g->quota.quota_us)
 		link_limiter(v, id);
-
-	claim = claim_in_group(g->parent, g->weight, width);
-	v->load = claim - __sync_lock_test_and_set(&g->claim, claim);
-	v->width = width - __sync_lock_test_and_set(&g->lent_width, width);
-	return g->parent;
+	return 0;
 }
 
-static __always_inline void visit_groups(u64 id, struct visit *v)
+static __always_inline void visit_groups(u64 id, struct stake *own, struct visit *v)
 {
-	while (id != ROOT_GROUP && can_loop)
-		id = visit_group(id, v);
+	struct group *g;
+
+	while ((g = group(id)) && can_loop) {
+		visit_group(g, id, own, v);
+		own = &g->stake;
+		id = g->parent;
+	}
 	link_limiter(v, ROOT_GROUP);
 }

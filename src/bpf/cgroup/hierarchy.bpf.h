@@ -104,20 +104,16 @@ static void group_leave(u64 id)
 
 void BPF_STRUCT_OPS(now_cgroup_exit, struct cgroup *cgrp)
 {
-	u64 id = cgrp->kn->id, parent;
-	struct group *g = group(id);
 	struct visit v = { .now = clock_now() };
+	u64 id = cgrp->kn->id;
+	struct group *g = group(id);
 
 	if (!g)
 		return;
 	/* A dying task can outlive its cgroup. Take what it still adds out of the parent's load. */
-	parent = g->parent;
-	v.load = -__sync_lock_test_and_set(&g->claim, 0);
-	v.width = -__sync_lock_test_and_set(&g->lent_width, 0);
+	visit_groups(g->parent, &g->stake, &v);
 	bpf_map_delete_elem(&groups, &id);
 	count(cgroups_removed);
-	if (v.width)
-		visit_groups(parent, &v);
 }
 
 static s32 groups_init(void)

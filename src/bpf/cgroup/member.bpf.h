@@ -17,6 +17,28 @@ static bool is_in_cgroup(const struct task_ctx *t)
 	return t->member.group != ROOT_GROUP && !(t->member.group & AUTOGROUP);
 }
 
+static __always_inline u64 own_price(const struct cpu_ctx *c)
+{
+	return load_under(price_of(c->price, level_of(c)), pressure_on(c->id));
+}
+
+/* A task that may use any CPU is not to blame for a dear one, and pays at most the average. */
+__noinline u64 price_for(const struct task_ctx *t __arg_nonnull,
+			 const struct cpu_ctx *c __arg_nonnull)
+{
+	const struct llc *llc = llc_at(c->place.llc);
+
+	return at_most(own_price(c), llc && t->member.roams ? llc->price : NEVER_NS);
+}
+
+static __always_inline void price_tick(const struct cpu_ctx *c)
+{
+	struct llc *llc = llc_at(c->place.llc);
+
+	if (llc)
+		WRITE_ONCE(llc->price, (7 * llc->price + own_price(c)) / 8);
+}
+
 /*
  * Tell a task's groups what it has done, and whether it is @runnable, and take its share from
  * them. @c is its CPU.
@@ -25,24 +47,22 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		      bool runnable, u64 now)
 {
 	struct task_member *m = &t->member;
-	u32 claim = runnable ? claim_in_group(m->group, t->weight, UNIT) : 0;
 	struct visit v = {
 		.now = now,
-		.ran_ns = m->ran_ns,
-		.active_ns = m->active_ns,
-		.load = (s64)claim - m->claim,
-		.width = (claim ? UNIT : 0) - (m->claim ? UNIT : 0),
+		.ran_ns = metered_ns(m->ran_ns, time_delta(now, m->stake.at)),
+		.due_ns = to_vt(at_least(to_ns(m->ran_ns, price_for(t, c)), m->least_ns),
+				t->account.share),
+		.width = runnable ? UNIT : 0,
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
+		.busy = t->account.burst_ns >= METER_NS,
 	};
 
-	v.earning = meter_add(&m->earning, v.active_ns * v.weight, now) + m->handed;
-	visit_groups(m->group, &v);
-	m->settled_at = now;
-	m->ran_ns = m->active_ns = m->handed = 0;
-	m->claimed_at = m->claim ? m->claimed_at : now;
-	m->least_share = m->claim ? at_most(m->least_share, v.share) : v.share;
-	m->claim = claim;
+	if (!m->stake.claim)
+		m->least_share = NEVER_NS;
+	visit_groups(m->group, &m->stake, &v);
+	m->least_share = at_most(m->least_share, v.share);
+	m->ran_ns = m->least_ns = 0;
 	m->idle = v.idle;
 	m->limiter = v.limiter;
 	if (runnable)
@@ -67,10 +87,12 @@ __noinline int change_group(struct task_struct *p __arg_trusted, struct task_ctx
 static __always_inline void member_update(struct task_struct *p, struct task_ctx *t,
 					  struct cpu_ctx *c, u64 period_ns, u64 now)
 {
-	const struct task_member *m = &t->member;
-	bool due = (m->group != ROOT_GROUP || m->astray) &&
-		   !time_before(now, m->settled_at + period_ns);
+	struct task_member *m = &t->member;
+	bool due =
+		(m->group != ROOT_GROUP || m->astray) && !time_before(now, m->stake.at + period_ns);
 
+	if (due)
+		m->roams = p->nr_cpus_allowed == nr_cpus;
 	if (m->serial != group_serial_of(p) || (due && m->astray))
 		change_group(p, t, c, now);
 	else if (due)
@@ -79,11 +101,10 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
 
 /*
  * The members of a group that wake together do so one by one, and the first would each find the
- * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. A closed loop does
- * that without end, so a task in one wakes with no more than it had in the thick of its last burst.
- *
- * A hog's child has no claim until its second visit. Most are soon gone, and until then they would
- * hold their parent's share and leave it unused.
+ * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. The group would pay
+ * for that, but they would meanwhile crowd the CPUs of tasks that are due a whole one. A closed
+ * loop does it without end, so a task in one wakes with no more than it had in the thick of its
+ * last burst.
  */
 static __always_inline void member_wake(struct task_struct *p, struct task_ctx *t,
 					struct cpu_ctx *c, u64 now)
@@ -91,57 +112,32 @@ static __always_inline void member_wake(struct task_struct *p, struct task_ctx *
 	u64 group = t->member.group, least_share = t->member.least_share;
 
 	member_update(p, t, c, SETTLE_NS, now);
-	if (t->state == STATE_NEW && t->member.by_hog && t->member.claim)
-		settle(t, c, false, now);
-	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at)
-		set_share(t, c, at_most(t->account.share, least_share));
+	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at &&
+	    least_share < t->account.share) {
+		t->member.stake.part = t->member.stake.part * least_share / t->account.share;
+		set_share(t, c, least_share);
+	}
 }
 
 /* The same for a waiter, which is queued again if its group changes. */
 static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	if (t->member.group != ROOT_GROUP && !time_before(now, t->member.settled_at + SETTLE_NS))
+	if (t->member.group != ROOT_GROUP && !time_before(now, t->member.stake.at + SETTLE_NS))
 		settle(t, c, true, now);
 }
 
-/* A member that wakes another is about to sleep, so the two must not both count in its share. */
-static __always_inline void member_hand_over(const struct task_ctx *waker, struct task_ctx *t)
-{
-	t->member.by_hog = is_hog(&waker->account);
-	if (t->member.group != ROOT_GROUP)
-		t->member.handed = waker->member.group == t->member.group && !t->member.by_hog
-					   ? waker->member.claim
-					   : 0;
-}
-
-/* @t has run for @ran_ns at the present load of @c. */
-static __always_inline void member_charge(struct task_ctx *t, const struct cpu_ctx *c, u64 ran_ns)
-{
-	if (t->member.group == ROOT_GROUP)
-		return;
-	t->member.ran_ns += ran_ns;
-	t->member.due_ns += to_ns(to_vt(ran_ns, t->account.share), load_of(c));
-}
-
-/*
- * Invariant: a member counts in its group's load for as long as its bursts take at its share.
- *
- * A busy task has a claim there, which does just that. A sleeper's burst takes less if it had
- * credit or leaves a debt, and more if it was passed over, and it may have had no claim at all. So
- * it reports the difference, whether it naps or exits, and the group pays for what it has really
- * had.
+/* Unless it borrows, it pays the load at least. A CPU that a group has to itself is thus not free.
  */
+static __always_inline void member_charge(struct task_ctx *t, struct cpu_ctx *c, u64 ran_ns)
+{
+	price_charge(&c->price, level_of(c), ran_ns);
+	t->member.ran_ns += ran_ns;
+	if (t->member.group != ROOT_GROUP && !is_borrowing(&t->account, &c->shown.runq))
+		t->member.least_ns += to_ns(ran_ns, load_of(c));
+}
+
 static __always_inline void member_sleep(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
-	struct task_member *m = &t->member;
-	u64 due_ns = m->due_ns, claimed_ns = m->claim ? time_delta(now, m->claimed_at) : 0;
-
-	if (m->group == ROOT_GROUP)
-		return;
-	m->due_ns = 0;
-	if (t->account.burst_ns < METER_NS)
-		m->active_ns += at_most(time_delta(due_ns, claimed_ns), METER_NS) -
-				at_most(time_delta(claimed_ns, due_ns), METER_NS);
-	if (m->claim)
+	if (t->member.stake.claim)
 		settle(t, c, false, now);
 }

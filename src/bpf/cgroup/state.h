@@ -5,28 +5,29 @@
 /* The root has no entry, and its tasks never visit one. */
 #define ROOT_GROUP 0
 
-/* See meter_decay(). Whoever moves @at on takes off what has decayed. */
-struct meter {
-	s64 sum;
-	u64 at;
+/* A member's side of its dealings with its group. A member is a task, or a group below. */
+struct stake {
+	u64 at;	       /* of its last visit */
+	u64 clock;     /* the group's, then */
+	s64 claim;     /* what it has added to the group's load, or 0 */
+	s64 width;     /* and to its width */
+	u64 load;      /* of the group, when it last made a claim */
+	u64 part;      /* of the group's share that this gave it */
+	s64 ahead_ns;  /* what it has used of that share, beyond what its claim accounts for */
+	s64 unclaimed; /* its own part of that meter of the group */
 };
 
 struct task_member {
 	u64 serial; /* of the kernel's group that it was last seen in, or 0 to look again */
 	u64 group;
-	u64 limiter; /* the nearest group above it with a quota */
-	bool idle;   /* some group above it has cpu.idle */
-	bool astray; /* its own group could not be tracked */
-	bool by_hog; /* it was last woken, or started, by one */
-	u32 claim;   /* what it has added to the group's load, or 0 */
-	u32 handed;  /* its waker's claim, until its next visit */
-	u64 claimed_at;
-	u64 least_share; /* since then */
-	u64 due_ns;	 /* how long its burst so far takes at its share */
-	u64 settled_at;
-	u64 ran_ns;	      /* since then */
-	s64 active_ns;	      /* likewise; see struct visit */
-	struct meter earning; /* what it has added to its group's */
+	u64 limiter;	 /* the nearest group above it with a quota */
+	bool idle;	 /* some group above it has cpu.idle */
+	bool roams;	 /* it may use every CPU */
+	bool astray;	 /* its own group could not be tracked */
+	u64 ran_ns;	 /* since its last visit */
+	u64 least_ns;	 /* that this costs, in time at the share of nice 0 */
+	u64 least_share; /* since it made its claim */
+	struct stake stake;
 };
 
 struct cpu_throttle {

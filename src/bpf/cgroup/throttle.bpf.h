@@ -147,7 +147,7 @@ __noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __ar
 {
 	count(throttles);
 	set_state(t, c, STATE_THROTTLED);
-	if (!t->member.claim)
+	if (!t->member.stake.claim)
 		settle(t, c, true, now);
 	spend_quota(t->member.limiter, 0, out, now);
 	return next_check_at(c, out->start_at, now);

@@ -68,7 +68,8 @@ struct cpu_ctx {
 		u64 wanted_at; /* 0 for not at all */
 		u64 rings_at;  /* 0 if it is not running */
 	} timer;
-	u64 heap_load; /* its load as the heap has it, or 0 if it is not there */
+	u64 heap_load;	    /* its load as the heap has it, or 0 if it is not there */
+	struct price price; /* cgroup/ writes this and the next */
 	struct cpu_throttle throttle;
 	struct cpu_status topology;
 	struct cpu_sched sched;
@@ -84,6 +85,7 @@ struct llc {
 	u64 listed[LLC_WORDS];
 	u64 progress; /* of some CPU that had waiters lately; any may write it */
 	u64 padding[11];
+	u64 price; /* the average of its CPUs'; cgroup/ writes it at each tick */
 	struct bpf_spin_lock heap_lock;
 	struct cpu_heap heap;
 };
@@ -246,7 +248,7 @@ static s32 cpu_init(struct cpu_ctx *c, u32 cpu, u64 now)
 		return -ENOENT;
 	c->place = *place;
 	c->id = cpu;
-	c->shown.runq.level = VTIME_START;
+	c->price.level = c->shown.runq.level = VTIME_START;
 	c->shown.clock = c->charged_at = c->shown.idled_at = c->shown.turn.ends_at = now;
 	return 0;
 }

@@ -70,8 +70,8 @@ void BPF_STRUCT_OPS(now_set_weight, struct task_struct *p, u32 rounded_weight)
 	if (t->weight == weight)
 		return;
 	settle(t, home, true, clock_now());
-	if (t->state < STATE_THROTTLED)
-		settle(t, home, false, t->member.settled_at);
+	if (p->__state)
+		settle(t, home, false, t->member.stake.at);
 }
 
 /* The task exits, or changes class. */
@@ -89,7 +89,7 @@ void BPF_STRUCT_OPS(now_disable, struct task_struct *p)
 	if (home->sched.stopped == (u64)p)
 		home->sched.stopped = 0;
 	change_cpu(t, home, STATE_ASLEEP);
-	if (t->member.claim || t->member.active_ns)
+	if (t->member.group != ROOT_GROUP)
 		settle(t, home, false, now);
 	if (t->charged_ns != t->trace.ledger.opened.charged_ns)
 		close_ledger(p, t, now);

@@ -56,7 +56,6 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	/* A boost lasts until the next pick, and a holder that wakes a task has let go. */
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
 		kick(here->id, SCX_KICK_PREEMPT);
-	member_hand_over(waker, t);
 	t->wake.origin = waker->wake.origin;
 	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;

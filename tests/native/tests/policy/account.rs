@@ -54,6 +54,17 @@ fn event() -> impl Strategy<Value = Event> {
 proptest! {
     #![proptest_config(seeded(4000))]
 
+    /// A rival borrows `lent` parts in four of the CPU, so the level moves only for the rest.
+    #[test]
+    fn a_price_is_the_load_over_the_part_that_is_not_lent(level in moment(), load in 1u64 << 10..1 << 30, lent in 0..3u64) {
+        let (mut price, mut level) = (price { level, busy_ns: 0 }, level);
+        for step in 0..400 {
+            level = level.wrapping_add(if step % 4 < lent { 0 } else { to_vt(MS / 4, load) });
+            charge_price(&mut price, level, MS / 4);
+        }
+        prop_assert!((price_of(price, level) as f64 * (4 - lent) as f64 / (4 * load) as f64 - 1.0).abs() < 0.05);
+    }
+
     #[test]
     fn the_time_helpers_survive_the_wrap(base in moment(), gap in offset()) {
         let other = at(base, gap);

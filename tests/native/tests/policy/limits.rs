@@ -9,6 +9,8 @@ use scx_now_native::*;
 use crate::calls::*;
 use crate::{MS, moment, seeded, share};
 
+const WHOLE: u64 = 1 << 20;
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
@@ -16,7 +18,7 @@ proptest! {
     fn members_divide_their_groups_weight(cpu_weight in 1..=10_000u32, nices in vec(-10..10, 1..50)) {
         let weight = group_weight(cpu_weight);
         let load: u32 = nices.iter().map(|&nice| nice_weight(nice)).sum();
-        let part = |&nice| share_in_parent(share_of_weight(nice_weight(nice)), weight, load.into());
+        let part = |&nice| share_in_parent(share_of_weight(nice_weight(nice)), weight, load.into(), WHOLE);
         let (sum, whole) = (nices.iter().map(part).sum::<u64>(), share_of_weight(weight));
         prop_assert!(whole.abs_diff(sum) <= nices.len() as u64);
     }
@@ -26,7 +28,7 @@ proptest! {
         let (mut share, mut member, mut exact) = (share_of_weight(1024), 1024, 1024.0);
         for (cpu_weight, siblings) in levels {
             let weight = group_weight(cpu_weight);
-            share = share_in_parent(share, weight, (member + siblings).into());
+            share = share_in_parent(share, weight, (member + siblings).into(), WHOLE);
             exact *= f64::from(weight) / f64::from(member + siblings);
             member = weight;
         }
@@ -34,28 +36,45 @@ proptest! {
     }
 
     #[test]
-    fn any_load_gives_a_usable_share(share in share(), cpu_weight in 0..=10_000u32, load: u64) {
+    fn any_load_gives_a_usable_share(share in share(), cpu_weight in 0..=10_000u32, load: u64, debt: i64) {
         let weight = group_weight(cpu_weight);
-        prop_assert!((1..=share_of_weight(weight).max(1)).contains(&share_in_parent(share, weight, load)));
+        prop_assert!((1..=share_of_weight(weight).max(1)).contains(&share_in_parent(share, weight, load, pace_of(debt))));
     }
 
+    /// However its reports are spaced. A group that seemed to use more would lose its claim.
     #[test]
-    fn a_meter_settles_at_its_level(level in 1..1_000_000u64, step in MS / 2..8 * MS) {
+    fn a_meter_of_one_cpu_reads_just_under_one(steps in vec(MS / 10..8 * MS, 1..20)) {
         let mut sum = 0;
-        for _ in 0..500 * MS / step {
-            sum = sum - meter_decay(sum, step) + level * step;
+        for &step in steps.iter().cycle().take(4000) {
+            sum = sum - meter_decay(sum as i64, step) + metered_ns(step, step);
         }
-        let kept = (sum - meter_decay(sum, step)) as f64 / (32 * MS) as f64;
-        prop_assert!((kept / level as f64 - 1.0).abs() < 0.01);
-        prop_assert_eq!(meter_decay(sum, u64::MAX), sum);
+        prop_assert!((0.98..1.01).contains(&(sum as f64 / (32 * MS) as f64)));
+        prop_assert_eq!(meter_decay(sum as i64, u64::MAX), sum);
     }
 
-    /// One task, beside siblings that are never short of tasks, in a group that gets so many CPUs.
+    /// Its members use `error` times what they are meant to, and say so after each of `steps`.
+    #[test]
+    fn a_group_gets_its_share_however_wrong_its_load_is(error in 0.55..8.0f64, steps in vec(MS / 10..3 * MS, 1..20)) {
+        let (mut debt, mut used, mut elapsed) = (0, 0.0, 0);
+        for &step in steps.iter().cycle() {
+            let more = error * step as f64 * pace_of(debt) as f64 / WHOLE as f64;
+            debt += debt_change(debt, more as i64 - step as i64);
+            (used, elapsed) = (used + more, elapsed + step);
+            prop_assert!((0.0..=224.0 * MS as f64).contains(&(debt as f64)));
+            if elapsed > 10_000 * MS {
+                break;
+            }
+        }
+        prop_assert!((used / elapsed as f64 - 1.0).abs() < 0.025);
+    }
+
+    /// One task, beside siblings that are never short of tasks, in a group that is due so many CPUs.
     #[test]
     fn a_claim_settles_at_what_its_tasks_can_use(weight in 1..=102_400u32, siblings in 1024..100_000u64, cpus in 2..64u64) {
-        let claim = (0..100).fold(weight.into(), |claim, _| claim_of(weight, 1024, siblings + claim, cpus * 1024));
-        let worth = cpus as f64 * claim as f64 / (siblings + claim) as f64;
-        prop_assert!(worth < 1.35 && (claim == u64::from(weight) || worth > 1.0));
+        let worth = |claim: u64| cpus as f64 * claim as f64 / (siblings + claim) as f64;
+        let usage = |claim| (1024.0 * (worth(claim).min(1.0) + cpus as f64 - worth(claim))) as u64;
+        let claim = (0..100).fold(weight.into(), |claim, _| claim_of(weight, 1024, siblings, usage(claim)));
+        prop_assert!(worth(claim) < 1.35 && (claim == u64::from(weight) || worth(claim) > 0.99));
     }
 
     #[test]
