@@ -18,8 +18,8 @@
  * Invariant: a group pays for what it has really had.
  *
  * Each group has a debt, in time at its own share. That grows as its members use the share, and
- * shrinks as time passes. Their shares are multiplied by a pace, which is 2 with no debt and falls
- * exponentially with it. Over any span the group has thus had its share plus the change in its
+ * shrinks as time passes. Their shares are multiplied by a pace, which falls exponentially
+ * from MAX_PACE with it. Over any span the group has thus had its share plus the change in its
  * debt, whatever its members do, and the debt settles where the pace undoes the error in the load.
  */
 #pragma once
@@ -34,6 +34,8 @@
 #define NICE_0_SHARE ((u64)NICE_0_WEIGHT * UNIT)
 /* One, for a pace or for a part of a group's share. */
 #define WHOLE_PART ((u64)UNIT * UNIT)
+/* How far a load may be too high, and still be made up for. */
+#define MAX_PACE 3
 /* A millionth of a nice-0 task. Below it, virtual times would spread too far to compare. */
 #define MIN_SHARE 1
 
@@ -98,12 +100,12 @@ static inline u64 metered_ns(u64 ran_ns, u64 span_ns)
 
 static inline u64 pace_of(s64 debt_ns)
 {
-	return 2 * part_left(time_delta(debt_ns, 0));
+	return MAX_PACE * part_left(time_delta(debt_ns, 0));
 }
 
 /*
  * How much of @amount_ns goes onto @debt_ns. One burst on a far heavier CPU must not stop a whole
- * group for long, and the pace stays above a 20th.
+ * group for long, and the pace stays above a 12th.
  */
 static inline s64 debt_change(s64 debt_ns, s64 amount_ns)
 {
@@ -128,7 +130,7 @@ static inline u64 unclaimed_weight_ns(s64 over_ns, u64 own_load, s64 speed)
  * How much of its @weight a member may claim, if its tasks can use @width CPUs and the whole group
  * has been using @usage, both in UNITs. The rest stays with its siblings, whose load is @others.
  *
- * They have had the rest of that usage, which says what a CPU is worth. The quarter on top lets
+ * They have had the rest of that usage, which says what a CPU is worth. The eighth on top lets
  * claims grow again when all are capped.
  */
 static inline u64 claim_of(u32 weight, u64 width, u64 others, u64 usage)
@@ -137,5 +139,5 @@ static inline u64 claim_of(u32 weight, u64 width, u64 others, u64 usage)
 		return 0;
 	if (width >= usage)
 		return weight;
-	return at_most(others * (width + width / 4) / (usage - width) + 1, weight);
+	return at_most(others * (width + width / 8) / (usage - width) + 1, weight);
 }

@@ -97,7 +97,8 @@ struct visit {
 	u64 width;  /* 0 unless it is runnable */
 	u64 share;
 	u32 weight;
-	bool busy; /* the task has run for long without a sleep */
+	bool in_load; /* the task is neither asleep nor throttled */
+	bool busy;    /* the task has run for long without a sleep */
 	bool idle;
 	u64 limiter;	  /* the nearest group with a quota */
 	u64 last_limiter; /* and the furthest so far */
@@ -168,6 +169,10 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	/* Members with no claim add no width. */
 	v->width = quota_width(&g->quota, width ? at_least(width, usage) : 0);
 	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight), pace);
+	/* A task that runs on past the quota may hold a lock, and the others have stopped. */
+	if (g->quota.quota_us && v->in_load &&
+	    time_after(quota_step_at(&g->quota, g->paid_at), v->now))
+		v->share = share_of_weight(g->weight);
 	v->weight = g->weight;
 	v->idle |= g->idle;
 	if (g->quota.quota_us)

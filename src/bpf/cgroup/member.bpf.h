@@ -55,6 +55,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		.width = runnable ? UNIT : 0,
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
+		.in_load = is_in_load(t),
 		.busy = t->account.burst_ns >= METER_NS,
 	};
 

@@ -100,7 +100,7 @@ __noinline s32 next_member(u32 index, u32 from)
 		u64 word = READ_ONCE(*list_word(llc, first)) & ~0ULL << (i ? 0 : from % 64);
 
 		if (word)
-			return first + lowest_bit(word);
+			return first + ctzll(word);
 	}
 	return -1;
 }

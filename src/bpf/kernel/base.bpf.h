@@ -46,17 +46,6 @@ __noinline bool spend(struct budget *budget __arg_nonnull)
 	return budget->left && --budget->left;
 }
 
-/* BPF cannot count trailing zeroes. */
-static __always_inline u32 lowest_bit(u64 word)
-{
-	u64 bits = (word & -word) - 1;
-
-	bits -= bits >> 1 & 0x5555555555555555;
-	barrier_var(bits);
-	bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
-	return ((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
-}
-
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 4096);

@@ -89,7 +89,7 @@ static __always_inline s32 policy_node_of(const struct task_struct *p, u32 node)
 	if (!bpf_core_field_exists(p->mempolicy) || !(policy = p->mempolicy))
 		return node;
 	nodes = policy->nodes.bits[0];
-	return !nodes || nodes >> node % 64 & 1 ? node : lowest_bit(nodes);
+	return !nodes || nodes >> node % 64 & 1 ? node : ctzll(nodes);
 }
 
 /* It exits, or will as soon as it runs. The kernel turns any fatal signal into this one. */

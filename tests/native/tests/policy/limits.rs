@@ -54,7 +54,7 @@ proptest! {
 
     /// Its members use `error` times what they are meant to, and say so after each of `steps`.
     #[test]
-    fn a_group_gets_its_share_however_wrong_its_load_is(error in 0.55..8.0f64, steps in vec(MS / 10..3 * MS, 1..20)) {
+    fn a_group_gets_its_share_however_wrong_its_load_is(error in 0.4..8.0f64, steps in vec(MS / 10..3 * MS, 1..20)) {
         let (mut debt, mut used, mut elapsed) = (0, 0.0, 0);
         for &step in steps.iter().cycle() {
             let more = error * step as f64 * pace_of(debt) as f64 / WHOLE as f64;
