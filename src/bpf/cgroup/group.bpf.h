@@ -130,7 +130,7 @@ __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg
 
 	v->due_ns = at_most(v->due_ns, NEVER_NS) * own->part / WHOLE_PART;
 	__sync_fetch_and_add(&own->ahead_ns, v->due_ns - claim * clock_span / WHOLE_PART);
-	if (v->busy) {
+	if (v->busy && claim) {
 		own->ahead_ns = 0;
 	} else if (!claim || !v->width) {
 		add_debt(g, over_ns = __sync_lock_test_and_set(&own->ahead_ns, 0));

@@ -120,11 +120,14 @@ static __always_inline void member_wake(struct task_struct *p, struct task_ctx *
 	}
 }
 
-/* The same for a waiter, which is queued again if its group changes. */
+/*
+ * The same for a waiter, which is queued again if its group changes. One that waits by yielding
+ * leaves its group's share to those that have work, as a sleeper does.
+ */
 static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
 	if (t->member.group != ROOT_GROUP && !time_before(now, t->member.stake.at + SETTLE_NS))
-		settle(t, c, true, now);
+		settle(t, c, !t->wake.gave_way, now);
 }
 
 /* Unless it borrows, it pays the load at least. A CPU that a group has to itself is thus not free.
