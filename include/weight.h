@@ -18,9 +18,9 @@
  * Invariant: a group pays for what it has really had.
  *
  * Each group has a debt, in time at its own share. That grows as its members use the share, and
- * shrinks as time passes. Their shares are multiplied by a pace, which falls exponentially
- * from MAX_PACE with it. Over any span the group has thus had its share plus the change in its
- * debt, whatever its members do, and the debt settles where the pace undoes the error in the load.
+ * shrinks as time passes. Their shares are multiplied by a pace, which is MAX_PACE with no debt and
+ * falls exponentially. The debt thus settles where the pace undoes the error in the load, and while
+ * it is within its bounds, the group has had exactly its share plus the change in its debt.
  */
 #pragma once
 

@@ -209,7 +209,7 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	struct cpu_ctx *c = cpu_ctx(cpu);
 	struct task_ctx *t = NULL;
 	enum cpu_state state;
-	bool found, looks;
+	bool found, looks, has_one;
 	u64 now;
 
 	/* What we picked would wait in the local queue, from which no other CPU can pull it. */
@@ -227,10 +227,12 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 	if (prev && is_runnable(prev) && (t = task_ctx(prev)) && !may_go_on(prev, t, c, now))
 		t = NULL;
 
+	has_one = !t && nr_runnable(c) == 1;
 	found = cpu == bpf_get_smp_processor_id() ? find_work(c, t, now) : pick_for_sibling(c, t);
 	c->sched.yielded = false;
 	show_if_lighter(c);
-	if (looks)
+	/* A waiter that was to be next has called no CPU, and a pulled task may have passed it. */
+	if (looks || (has_one && nr_runnable(c) > 1))
 		offer_waiters(c, NULL, now);
 	if (found) {
 		choose(c, now);
