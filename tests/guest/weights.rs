@@ -81,7 +81,7 @@ fn a_group_that_starts_thread_after_thread_gets_its_share() -> Result<()> {
     })?;
     let hog = plain.hogs(1)?;
     sleep(WARM_UP);
-    expect_near("the hog's part", settled([&hog])?[0], 0.5, 0.22)
+    expect_near("the hog's part", settled([&hog])?[0], 0.5, 0.15)
 }
 
 fn a_pool_under_its_groups_share_is_quick() -> Result<()> {

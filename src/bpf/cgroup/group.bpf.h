@@ -81,6 +81,9 @@ __noinline int group_advance(struct group *g __arg_nonnull, u64 now)
 	if (!elapsed_ns || __sync_val_compare_and_swap(&g->at, at, now) != at)
 		return 0;
 	step = claims ? elapsed_ns * pace_of(g->debt_ns) / load : 0;
+	/* A lone task has at most the whole share, whatever the pace. */
+	if (claims && g->width <= UNIT)
+		step = at_most(step, elapsed_ns * WHOLE_PART / claims);
 	__sync_fetch_and_add(&g->clock, step);
 	add_debt(g, claims * step / WHOLE_PART - elapsed_ns);
 	__sync_fetch_and_add(&g->speed, step - meter_decay(g->speed, elapsed_ns));
@@ -97,8 +100,8 @@ struct visit {
 	u64 width;  /* 0 unless it is runnable */
 	u64 share;
 	u32 weight;
-	bool in_load; /* the task is neither asleep nor throttled */
-	bool busy;    /* the task has run for long without a sleep */
+	bool holder; /* the task is not throttled, and another has waited for its lock */
+	bool busy;   /* the task has run for long without a sleep */
 	bool idle;
 	u64 limiter;	  /* the nearest group with a quota */
 	u64 last_limiter; /* and the furthest so far */
@@ -169,8 +172,8 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	/* Members with no claim add no width. */
 	v->width = quota_width(&g->quota, width ? at_least(width, usage) : 0);
 	v->share = share_in_parent(v->share, g->weight, at_least(load, v->weight), pace);
-	/* A task that runs on past the quota may hold a lock, and the others have stopped. */
-	if (g->quota.quota_us && v->in_load &&
+	/* A lock's holder runs on past the quota, and the others have stopped. */
+	if (g->quota.quota_us && v->holder &&
 	    time_after(quota_step_at(&g->quota, g->paid_at), v->now))
 		v->share = share_of_weight(g->weight);
 	v->weight = g->weight;

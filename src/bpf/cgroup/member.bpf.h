@@ -55,7 +55,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		.width = runnable ? UNIT : 0,
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
-		.in_load = is_in_load(t),
+		.holder = t->boost.holder && is_in_load(t),
 		.busy = t->account.burst_ns >= METER_NS,
 	};
 
@@ -63,6 +63,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		m->least_share = NEVER_NS;
 	visit_groups(m->group, &m->stake, &v);
 	m->least_share = at_most(m->least_share, v.share);
+	m->stake.at = now;
 	m->ran_ns = m->least_ns = 0;
 	m->idle = v.idle;
 	m->limiter = v.limiter;
@@ -77,6 +78,7 @@ __noinline int change_group(struct task_struct *p __arg_trusted, struct task_ctx
 	u64 old = t->member.group;
 
 	settle(t, c, false, now);
+	t->member.stake = (struct stake){};
 	t->member.serial = group_serial_of(p);
 	t->member.group = group_join(task_group_of(p), &t->member.astray, now);
 	group_leave(old);
@@ -130,8 +132,7 @@ static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c
 		settle(t, c, !t->wake.gave_way, now);
 }
 
-/* Unless it borrows, it pays the load at least. A CPU that a group has to itself is thus not free.
- */
+/* Unless it borrows, it pays the load at least, or a CPU with only its own group would be free. */
 static __always_inline void member_charge(struct task_ctx *t, struct cpu_ctx *c, u64 ran_ns)
 {
 	price_charge(&c->price, level_of(c), ran_ns);
