@@ -66,7 +66,7 @@ struct account {
 	u64 usual_ns; /* the average of its bursts, or 0 before the first */
 	u64 slice_ns;
 	u64 left_ns;  /* of that slice */
-	u64 owed_ns;  /* for having been on a slow CPU; see balance.h */
+	s64 owed_ns;  /* for its changes of CPU; see account_compensate() */
 	u64 loan_ns;  /* it may borrow until the pool has lent this much; see loan_for() */
 	u32 grain_ns; /* the shortest turn that can be ended on time, if that is over a quantum */
 	enum run_class class;
@@ -220,12 +220,12 @@ static inline void pool_rest(struct runq *q, u64 idle_ns)
 }
 
 /*
- * Charge a task for @ran_ns, and move its CPU's level. While it is owed any and has rivals, half of
- * the time is free, so that they never have to wait for all of that at once.
+ * Charge a task for @ran_ns, and move its CPU's level. What it is owed, or owes, is settled with
+ * its rivals at half that rate, so that nobody has to wait for all of it at once.
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
-	u64 free_ns = q->load > a->share ? at_most(a->owed_ns, ran_ns / 2) : 0;
+	s64 free_ns = q->load > a->share ? within(a->owed_ns, ran_ns / 2) : 0;
 	u64 paid_vt = to_vt(ran_ns - free_ns, a->share), turn_ns = ran_ns + q->deferred_ns;
 	bool borrows = is_borrowing(a, q);
 

@@ -38,10 +38,9 @@ static inline u64 max_gap_vt(struct standing own, struct standing peer)
 /* What to add to the own progress to bring it within that bound of the peer's. */
 static inline s64 progress_correction(struct standing own, struct standing peer)
 {
-	u64 bound_vt = max_gap_vt(own, peer);
+	s64 gap_vt = time_offset(own.progress, peer.progress);
 
-	return time_delta(peer.progress - bound_vt, own.progress) -
-	       time_delta(own.progress, peer.progress + bound_vt);
+	return within(gap_vt, max_gap_vt(own, peer)) - gap_vt;
 }
 
 /* One thread of a core may be ahead of the other by what it earns in a pool's worth of time. */
@@ -173,12 +172,18 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 		       peer->load + (gap_vt >= max_gap_vt(*own, *peer) ? w->share : 0);
 }
 
-/* The task that is pulled has had less than its new neighbours by the gap, and is owed that. */
-static inline void account_compensate(struct account *a, struct standing own, struct standing peer)
+/*
+ * A runnable task that comes from a CPU that is behind has had less than its new neighbours by the
+ * gap, and is owed that. The other way it owes as much, or going to and fro would make credit.
+ */
+static inline void account_compensate(struct account *a, struct standing to, struct standing from)
 {
-	u64 gap_vt = at_most(time_delta(own.progress, peer.progress), max_gap_vt(own, peer));
+	u64 most_vt = at_most(max_gap_vt(to, from), to_vt(BALANCE_NS, a->share));
+	s64 gap_vt = within(time_offset(to.progress, from.progress), most_vt);
+	s64 gap_ns =
+		to_ns(time_delta(gap_vt, 0), a->share) - to_ns(time_delta(0, gap_vt), a->share);
 
-	a->owed_ns = at_most(a->owed_ns + to_ns(gap_vt, a->share), BALANCE_NS);
+	a->owed_ns = within(a->owed_ns + gap_ns, BALANCE_NS);
 }
 
 /* The key of the CPU heap, whose top is the lightest CPU. */

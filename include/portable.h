@@ -70,3 +70,9 @@ static inline u64 at_least(u64 value, u64 limit)
 {
 	return value > limit ? value : limit;
 }
+
+/* Between -@limit and @limit. */
+static inline s64 within(s64 value, s64 limit)
+{
+	return at_most(time_delta(value, -limit), 2 * limit) - limit;
+}

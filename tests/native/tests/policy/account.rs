@@ -33,7 +33,7 @@ enum Event {
     Move(u64),
     Boost,
     Pay(u64),
-    Pulled(u64),
+    Pulled(i64),
     Fork(u64),
 }
 
@@ -46,7 +46,7 @@ fn event() -> impl Strategy<Value = Event> {
         moment().prop_map(Event::Move),
         Just(Event::Boost),
         (0..1000 * MS).prop_map(Event::Pay),
-        (0..1u64 << 50).prop_map(Event::Pulled),
+        offset().prop_map(Event::Pulled),
         share().prop_map(Event::Fork),
     ]
 }
@@ -111,7 +111,7 @@ proptest! {
                 Event::Pay(ns) => pay(&mut own, cpu.level, ns),
                 Event::Pulled(gap) => {
                     let at = |progress| standing { progress, load: others };
-                    compensate(&mut own, at(gap), at(0));
+                    compensate(&mut own, at(gap as u64), at(0));
                 }
                 Event::Fork(share) => {
                     let parent = std::mem::replace(&mut own, task(0, share, MS));
@@ -122,7 +122,22 @@ proptest! {
             cpu.load = own.share + others;
             cpu.urgent_load = if urgent(&own) { own.share } else { 0 };
             prop_assert!(credit(&own, cpu.level) <= 30 * MS + 1000, "{event:?}");
-            prop_assert!(debt(&own, cpu.level) <= 200 * MS && own.owed_ns <= 20 * MS, "{event:?}");
+            prop_assert!(debt(&own, cpu.level) <= 200 * MS && own.owed_ns.unsigned_abs() <= 20 * MS, "{event:?}");
+        }
+    }
+
+    /// It runs beside a rival on each CPU in turn. The time that it gets for free there, it pays here.
+    #[test]
+    fn going_to_and_fro_makes_no_credit(progress in moment(), gap in 1..100_000_000i64, turns in vec(0..20 * MS, 1..20)) {
+        let cpus = [0, gap].map(|ahead| standing { progress: at(progress, ahead), load: NICE_0 });
+        let (mut own, mut cpu, mut free) = (task(0, NICE_0, MS), cpu(0, 2 * NICE_0), 0);
+        for (nth, &ns) in turns.iter().enumerate() {
+            let there = (nth + 1) % 2;
+            compensate(&mut own, cpus[there], cpus[1 - there]);
+            let before = own.vtime;
+            charge(&mut own, &mut cpu, ns);
+            free += ns as i64 - time_offset(own.vtime, before);
+            prop_assert_eq!(free + own.owed_ns, gap.min(20_000_000) * there as i64);
         }
     }
 
