@@ -13,7 +13,7 @@
  *
  * A group's load is an estimate, since its members come and go faster than they may say so. It is
  * the sum of the claims of those that have said that they are runnable, and an average of the
- * weight that has run beyond those.
+ * weight that child groups have used beyond those.
  *
  * Invariant: a group pays for what it has really had.
  *
@@ -112,18 +112,6 @@ static inline s64 debt_change(s64 debt_ns, s64 amount_ns)
 	return at_most(time_delta(debt_ns, -amount_ns),
 		       at_most(time_delta(debt_ns, -METER_NS), 7 * METER_NS)) -
 	       debt_ns;
-}
-
-/*
- * A member that found @own_load has used @over_ns of the group's share beyond its claim. As a
- * weight times a time, that is whatever makes the others leave so much. They have their shares
- * while it sleeps, so their load counts if it is less; the @speed of the group's clock says what
- * that is.
- */
-static inline u64 unclaimed_weight_ns(s64 over_ns, u64 own_load, s64 speed)
-{
-	return at_most(time_delta(over_ns, 0), METER_NS) *
-	       at_most(METER_NS * WHOLE_PART / at_least(time_delta(speed, 0), 1), own_load);
 }
 
 /*

@@ -24,8 +24,7 @@ struct group {
 	s64 debt_ns;   /* see weight.h */
 	s64 claims;    /* of its members that are runnable */
 	s64 width;     /* the CPUs that those can use, in UNITs */
-	s64 unclaimed; /* a meter of the weight that has run beyond those */
-	s64 speed;     /* a meter of how fast @clock runs */
+	s64 unclaimed; /* a meter of the weight that child groups have used beyond those */
 	s64 usage;     /* a meter of CPUs */
 	struct stake stake;
 	u64 next_limiter; /* the nearest group above with a quota, if this one has one */
@@ -86,7 +85,6 @@ __noinline int group_advance(struct group *g __arg_nonnull, u64 now)
 		step = at_most(step, elapsed_ns * WHOLE_PART / claims);
 	__sync_fetch_and_add(&g->clock, step);
 	add_debt(g, claims * step / WHOLE_PART - elapsed_ns);
-	__sync_fetch_and_add(&g->speed, step - meter_decay(g->speed, elapsed_ns));
 	__sync_fetch_and_sub(&g->unclaimed, meter_decay(g->unclaimed, elapsed_ns));
 	__sync_fetch_and_sub(&g->usage, meter_decay(g->usage, elapsed_ns));
 	return 0;
@@ -103,6 +101,7 @@ struct visit {
 	bool holder; /* the task is not throttled, and another has waited for its lock */
 	bool busy;   /* the task has run for long without a sleep */
 	bool idle;
+	bool by_group;	  /* the member is a group, and no task */
 	u64 limiter;	  /* the nearest group with a quota */
 	u64 last_limiter; /* and the furthest so far */
 };
@@ -122,6 +121,9 @@ static __always_inline void link_limiter(struct visit *v, u64 id)
  * A member tells @g what it has used. When its claim ends, the group's debt is corrected by the
  * difference. A busy task's claim is exact, since its own account makes up any difference later.
  * Returns the load of the other members.
+ *
+ * What a child group has used beyond its claim stays in the load for a while. Otherwise its
+ * siblings would have all of the share while it sleeps, and raise the price that it pays.
  */
 __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg_nonnull,
 			  struct visit *v __arg_nonnull)
@@ -137,7 +139,7 @@ __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg
 		own->ahead_ns = 0;
 	} else if (!claim || !v->width) {
 		add_debt(g, over_ns = __sync_lock_test_and_set(&own->ahead_ns, 0));
-		unclaimed = unclaimed_weight_ns(over_ns, own->load, g->speed);
+		unclaimed = v->by_group ? at_most(time_delta(over_ns, 0), METER_NS) * own->load : 0;
 		__sync_fetch_and_add(&g->unclaimed, unclaimed);
 	}
 	own->unclaimed += unclaimed - meter_decay(own->unclaimed, span_ns);
@@ -178,6 +180,7 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 		v->share = share_of_weight(g->weight);
 	v->weight = g->weight;
 	v->idle |= g->idle;
+	v->by_group = true;
 	if (g->quota.quota_us)
 		link_limiter(v, id);
 	return 0;
