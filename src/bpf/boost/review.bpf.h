@@ -121,10 +121,12 @@ __noinline int review(struct cpu_ctx *c __arg_nonnull, u64 now)
 		if (!oldest.left && !spend(&looks))
 			break;
 	}
-	/* Each step on the way to its part costs some reads, so a longer way earns a longer rest.
-	 */
+	/* Each step on the way to its part costs reads, so a longer way earns a longer rest. */
 	c->boost.reviewed_at = now + (c->boost.review_from - passes.left) * (50 * USEC);
 	c->boost.review_from = looks.left ? 0 : c->boost.review_from + REQUEUE_LIMIT / 2;
+	/* Nobody is charged for this work, which would otherwise fall to the task that is next. */
+	set_clock(c, clock_now());
+	start_run_time(c, c->shown.clock);
 	return 0;
 }
 
