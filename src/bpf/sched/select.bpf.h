@@ -70,14 +70,14 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	return best && claim_victim(best) ? best->id : -1;
 }
 
-/* It has to queue, on @prev if it can. Children and crowds spread out, by one comparison each. */
+/* It has to queue, on @prev if it can. Children spread out, by one comparison each. */
 __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 			     const struct cpu_ctx *prev __arg_nonnull, bool fork)
 {
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
 
-	if (usable && !fork && nr_runnable(prev) < REQUEUE_LIMIT)
+	if (usable && !fork)
 		return prev->id;
 	other = sample_llc(prev);
 	if (!other || !may_run_on(p, other))
