@@ -156,12 +156,15 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 {
 	u64 claim, load, pace, usage;
 	s64 width;
+	bool capped;
 
 	group_read_settings(g, id, v->now);
 	group_advance(g, v->now);
 	load = report_use(g, own, v);
 	usage = time_delta(g->usage, 0) * UNIT / METER_NS;
-	claim = claim_of(v->weight, v->width, load, usage);
+	/* Equals that wake one by one would cap each other's claims, until none were left. */
+	capped = v->busy || v->by_group || (load && load < v->weight);
+	claim = claim_of(v->weight, v->width, load, capped ? usage : 0);
 	load += claim;
 	pace = pace_of(g->debt_ns);
 	if (claim) {
