@@ -69,13 +69,17 @@ __noinline int replan(struct cpu_ctx *c __arg_nonnull, u64 now)
 	return 0;
 }
 
-/* Mostly there is no moment, or it is the one that the timer is set for. */
+/*
+ * Mostly there is no moment, or it is the one that the timer is set for. A timer that has rung
+ * early on another CPU has stopped, though its moment is still to come.
+ */
 static __always_inline int plan(struct cpu_ctx *c, u64 now)
 {
 	u64 at = moment_of(c);
 
-	if (at != c->timer.wanted_at || (at && !time_after(at, now + 1)) || is_nohz_full(c) ||
-	    (!is_running(c) && nr_runnable(c)))
+	if (at != c->timer.wanted_at ||
+	    (at && (!time_after(at, now + 1) || !READ_ONCE(c->timer.rings_at))) ||
+	    is_nohz_full(c) || (!is_running(c) && nr_runnable(c)))
 		replan(c, now);
 	return 0;
 }
