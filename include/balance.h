@@ -173,7 +173,7 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 }
 
 /*
- * A runnable task that comes from a CPU that is behind has had less than its new neighbours by the
+ * A task that is pulled from a CPU that is behind has had less than its new neighbours by the
  * gap, and is owed that. The other way it owes as much, or going to and fro would make credit.
  */
 static inline void account_compensate(struct account *a, struct standing to, struct standing from)

@@ -169,12 +169,8 @@ __noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __
 {
 	struct cpu_ctx *home = cpu_ctx(t->cpu);
 
-	if (!home)
-		return 0;
-	if (home != c && is_in_load(t) && !t->woken && nr_runnable(c))
-		account_compensate(&t->account, standing_of(c, c->shown.clock),
-				   standing_of(home, c->shown.clock));
-	change_state(t, home, c, state);
+	if (home)
+		change_state(t, home, c, state);
 	return 0;
 }
 

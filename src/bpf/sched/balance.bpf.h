@@ -86,10 +86,12 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 
 	count(steals);
 	count_by(dispatch_stolen, c->place.llc != from->place.llc);
-	if (!nr_runnable(c))
+	if (!nr_runnable(c)) {
 		set_progress(c, peer.progress);
-	else if (!t->woken)
+	} else if (!t->woken) {
+		account_compensate(&t->account, own, peer);
 		set_progress(c, own.progress + progress_correction(own, peer));
+	}
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
 	else

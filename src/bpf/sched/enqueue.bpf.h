@@ -63,6 +63,9 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 __noinline int come_back(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			 struct cpu_ctx *c __arg_nonnull, u64 now)
 {
+	/* A move of its own earns nothing, and ends what a pull has earned it. */
+	if (t->cpu != c->id && t->account.owed_ns > 0)
+		t->account.owed_ns = 0;
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
 	else
