@@ -197,12 +197,14 @@ static inline void account_line_up(struct account *a, const struct runq *q)
 
 /*
  * The pool's side of a charge. A sleeper that was refused is using the sleepers' share, so its time
- * repays only what is beyond its own reach.
+ * repays only what is beyond its own reach. So is one in a closed loop, even with no credit. Two
+ * partners would otherwise take turns to borrow and to repay, and have that share twice.
  */
 static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
 {
 	u64 span_ns = at_most(ran_ns, SLICE_NS), load = at_least(q->urgent_load, a->share);
-	u64 owed_ns = time_delta(q->lent_ns, a->class == CLASS_REFUSED ? a->loan_ns : 0);
+	bool sleeper = a->class == CLASS_REFUSED || (a->loan_ns < POOL_NS && !is_hog(a));
+	u64 owed_ns = time_delta(q->lent_ns, sleeper ? a->loan_ns : 0);
 
 	if (borrows || a->class == CLASS_REFUSED)
 		q->sleepers_load =
@@ -416,13 +418,13 @@ static inline void account_wake(struct account *a, const struct runq *q, u64 sli
 {
 	a->class = CLASS_FAIR;
 	a->burst_ns = 0;
+	a->loan_ns = loan_for(a, q, origin);
 	account_renew(a, q, slice_ns);
 	if (time_after(a->vtime + to_vt(at_most(request_ns(a), QUANTUM_NS), a->share), q->level)) {
 		a->vtime = time_later(a->vtime, q->level);
 		return;
 	}
 	a->class = CLASS_URGENT;
-	a->loan_ns = loan_for(a, q, origin);
 	account_line_up(a, q);
 	if (must_refuse(a, q))
 		account_refuse(a, q->level);

@@ -18,11 +18,6 @@
 /* With no CPU idle, a wakee waits this long for its waker rather than disturb a third task. */
 #define HANDOFF_NS (50 * USEC)
 
-struct standing {
-	u64 progress;
-	u64 load;
-};
-
 /* The load of a CPU of which higher classes and interrupts take @pressure, out of UNIT. */
 static inline u64 load_under(u64 load, u64 pressure)
 {
@@ -41,6 +36,19 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 	s64 gap_vt = time_offset(own.progress, peer.progress);
 
 	return within(gap_vt, max_gap_vt(own, peer)) - gap_vt;
+}
+
+/*
+ * A pull cannot help a CPU whose own tasks are confined there, or are each due all of it, if
+ * visitors come and go between two ticks. So to a wakee a peer that is behind looks heavier, and
+ * one that is ahead lighter, by a factor of three at half the bound.
+ */
+static inline u64 load_seen_from(struct standing own, struct standing peer)
+{
+	u64 most_vt = max_gap_vt(own, peer);
+	s64 gap_vt = within(time_offset(own.progress, peer.progress), most_vt / 2);
+
+	return peer.load * ((most_vt + gap_vt) * UNIT / at_least(most_vt - gap_vt, 1)) / UNIT;
 }
 
 /* One thread of a core may be ahead of the other by what it earns in a pool's worth of time. */

@@ -91,13 +91,20 @@ static inline bool needs_timer(const struct turn *turn, u32 nr_runnable, u64 now
 	       turn->limited || turn->shared || nr_runnable > SEARCH_LIMIT;
 }
 
-/* A task that wants a CPU. It holds no virtual time, so that it can be put to any CPU. */
+/* How a CPU compares with others; see balance.h. */
+struct standing {
+	u64 progress;
+	u64 load;
+};
+
+/* A task that wants a CPU. It holds no lag, so that it can be put to any CPU. */
 struct claimant {
 	u64 share;
 	u64 request_ns;
-	u64 loan_ns;   /* 0 unless it is urgent */
-	u64 most_load; /* of a CPU that it may move to */
-	u64 easy_load; /* of a CPU that it would rather wait on; see easy_load() */
+	u64 loan_ns;	     /* 0 unless it is urgent */
+	u64 most_load;	     /* of a CPU that it may move to */
+	u64 easy_load;	     /* of a CPU that it would rather wait on; see easy_load() */
+	struct standing own; /* of its CPU, if it sees others from there; see load_seen_from() */
 	u8 rank;
 	bool spares_servers;
 	bool in_debt; /* by more than a slice */
@@ -164,12 +171,12 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
  * crowd gather on a heavy CPU just because its task is easy to preempt, and undo the balance.
  */
 static __always_inline bool is_victim_of(const struct claimant *who, const struct turn *turn,
-					 const struct runq *q, u64 now)
+					 const struct runq *q, u64 seen_load, u64 now)
 {
-	if ((is_nearly_idle(q->load, who->share) || q->load <= who->easy_load) &&
+	if ((is_nearly_idle(q->load, who->share) || seen_load <= who->easy_load) &&
 	    who->rank >= turn->rank)
 		return true;
-	return q->load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) &&
+	return seen_load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) &&
 	       preempts(who, turn, q, now);
 }
 

@@ -17,28 +17,6 @@ static bool is_in_cgroup(const struct task_ctx *t)
 	return t->member.group != ROOT_GROUP && !(t->member.group & AUTOGROUP);
 }
 
-static __always_inline u64 own_price(const struct cpu_ctx *c)
-{
-	return load_under(price_of(c->price, level_of(c)), pressure_on(c->id));
-}
-
-/* A task that may use any CPU is not to blame for a dear one, and pays at most the average. */
-__noinline u64 price_for(const struct task_ctx *t __arg_nonnull,
-			 const struct cpu_ctx *c __arg_nonnull)
-{
-	const struct llc *llc = llc_at(c->place.llc);
-
-	return at_most(own_price(c), llc && t->member.roams ? llc->price : NEVER_NS);
-}
-
-static __always_inline void price_tick(const struct cpu_ctx *c)
-{
-	struct llc *llc = llc_at(c->place.llc);
-
-	if (llc)
-		WRITE_ONCE(llc->price, (7 * llc->price + own_price(c)) / 8);
-}
-
 /*
  * Tell a task's groups what it has done, and whether it is @runnable, and take its share from
  * them. @c is its CPU.
@@ -46,12 +24,12 @@ static __always_inline void price_tick(const struct cpu_ctx *c)
 __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 		      bool runnable, u64 now)
 {
+	u64 price = load_under(price_of(c->price, level_of(c)), pressure_on(c->id));
 	struct task_member *m = &t->member;
 	struct visit v = {
 		.now = now,
 		.ran_ns = metered_ns(m->ran_ns, time_delta(now, m->stake.at)),
-		.due_ns = to_vt(at_least(to_ns(m->ran_ns, price_for(t, c)), m->least_ns),
-				t->account.share),
+		.due_ns = to_vt(at_least(to_ns(m->ran_ns, price), m->least_ns), t->account.share),
 		.width = runnable ? UNIT : 0,
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
@@ -94,8 +72,6 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
 	bool due =
 		(m->group != ROOT_GROUP || m->astray) && !time_before(now, m->stake.at + period_ns);
 
-	if (due)
-		m->roams = p->nr_cpus_allowed == nr_cpus;
 	if (m->serial != group_serial_of(p) || (due && m->astray))
 		change_group(p, t, c, now);
 	else if (due)

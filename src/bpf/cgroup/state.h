@@ -22,7 +22,6 @@ struct task_member {
 	u64 group;
 	u64 limiter;	 /* the nearest group above it with a quota */
 	bool idle;	 /* some group above it has cpu.idle */
-	bool roams;	 /* it may use every CPU */
 	bool astray;	 /* its own group could not be tracked */
 	u64 ran_ns;	 /* since its last visit */
 	u64 least_ns;	 /* that this costs, in time at the share of nice 0 */

@@ -85,7 +85,6 @@ struct llc {
 	u64 listed[LLC_WORDS];
 	u64 progress; /* of some CPU that had waiters lately; any may write it */
 	u64 padding[11];
-	u64 price; /* the average of its CPUs'; cgroup/ writes it at each tick */
 	struct bpf_spin_lock heap_lock;
 	struct cpu_heap heap;
 };

@@ -42,13 +42,21 @@ static __always_inline void show_if_lighter(struct cpu_ctx *c)
 		update_heap(c, load_of(c));
 }
 
+static __always_inline u64 load_for(const struct claimant *who, const struct cpu_ctx *c)
+{
+	struct standing peer = { progress_of(c), load_of(c) };
+
+	return who->own.load ? load_seen_from(who->own, peer) : peer.load;
+}
+
 __noinline bool is_victim(struct task_struct *p __arg_trusted,
 			  const struct claimant *who __arg_nonnull, s32 cpu)
 {
 	const struct cpu_ctx *c = cpu_ctx(cpu);
 
 	return c && is_running(c) && !READ_ONCE(c->shown.claimed) &&
-	       is_victim_of(who, &c->shown.turn, &c->shown.runq, c->shown.clock) &&
+	       is_victim_of(who, &c->shown.turn, &c->shown.runq, load_for(who, c),
+			    c->shown.clock) &&
 	       may_run_on(p, c);
 }
 
@@ -69,7 +77,9 @@ __noinline s32 lighter_victim(struct task_struct *p __arg_trusted,
 {
 	const struct cpu_ctx *c = cpu_ctx(cpu), *other = cpu_ctx(best);
 
-	return c && (!other || load_of(c) < load_of(other)) && is_victim(p, who, cpu) ? cpu : best;
+	return c && (!other || load_for(who, c) < load_for(who, other)) && is_victim(p, who, cpu)
+		       ? cpu
+		       : best;
 }
 
 /* The load of the lightest CPU of LLC @index, as the heap has it. */

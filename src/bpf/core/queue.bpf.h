@@ -132,21 +132,6 @@ static __always_inline bool has_waiter_for(const struct cpu_ctx *from, const str
 	return from && from->id != c->id && READ_ONCE(from->shown.usable) >> (u32)c->id % 64 & 1;
 }
 
-/* Could a task use @c that waits in its LLC, on a CPU that is not far lighter? */
-__noinline bool is_wanted(const struct cpu_ctx *c __arg_nonnull)
-{
-	s32 member = c->place.member;
-
-	for (int i = 0; i < SEARCH_LIMIT && (member = next_member(c->place.llc, member + 1)) >= 0;
-	     i++) {
-		const struct cpu_ctx *from = cpu_ctx(listed_cpu(c->place.llc, member));
-
-		if (has_waiter_for(from, c) && !is_nearly_idle(load_of(from), load_of(c)))
-			return true;
-	}
-	return false;
-}
-
 /* Have @cpu look for work on @c first. */
 static void ask_to_pull(s32 cpu, const struct cpu_ctx *c, u64 flags)
 {

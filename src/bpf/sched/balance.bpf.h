@@ -45,7 +45,7 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
 		.pressing = (is_urgent(&t->account) &&
-			     is_victim_of(&who, &c->shown.turn, &c->shown.runq, now)) ||
+			     is_victim_of(&who, &c->shown.turn, &c->shown.runq, load_of(c), now)) ||
 			    (time_after(now, t->since + slice_ns) && is_away(from)),
 	};
 	if (has_nodes && !is_same_node(c, from)) {

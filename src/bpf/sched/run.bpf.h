@@ -74,7 +74,6 @@ void BPF_STRUCT_OPS(now_tick, struct task_struct *p)
 	set_clock(c, now = clock_now());
 	charge(t, c, now);
 	start_run_time(c, now);
-	price_tick(c);
 	member_update(p, t, c, SETTLE_NS / 2, now);
 	t->wake.serves /= 2;
 	power_begin(t, c, now);

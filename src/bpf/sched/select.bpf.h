@@ -8,19 +8,6 @@
 #include "balance.bpf.h"
 #include "wake.bpf.h"
 
-/*
- * Is the task that wakes @p on @here about to leave it that CPU? If a waiter elsewhere could use
- * that, all of its burst has to be short. Or a ring could keep a CPU that never idles, and so never
- * pulls.
- */
-static __always_inline bool joins_waker(struct task_struct *p, const struct cpu_ctx *here,
-					const struct cpu_ctx *prev)
-{
-	return should_join_waker(here->sched.tail_ns, nr_runnable(here), nr_runnable(prev)) &&
-	       is_same_node(prev, here) && may_run_on(p, here) &&
-	       (here->shown.turn.usual_ns < HANDOFF_NS || !is_wanted(here));
-}
-
 static bool is_usable(struct task_struct *p, const struct cpu_ctx *c)
 {
 	return may_run_on(p, c) && !is_away(c) && !is_tickless(c);
@@ -60,9 +47,12 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
 	who = claimant_of(&a, &runq, rank_of(t), t->wake.sole, false);
 	who.easy_load = easy_load(&a, &prev->shown.runq);
+	/* For an interrupt's wakee, an early start matters more than an even share. */
+	if (a.loan_ns < POOL_NS)
+		who.own = (struct standing){ progress_of(prev), load_of(prev) };
 
 	best = cpu_ctx(find_victim_near(p, &who, prev));
-	if ((!best || !is_worth_a_move(load_of(prev), load_of(best))) &&
+	if ((!best || !is_worth_a_move(load_of(prev), load_for(&who, best))) &&
 	    is_victim(p, &who, prev->id))
 		best = prev;
 	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
@@ -137,9 +127,10 @@ s32 BPF_STRUCT_OPS(now_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake
 	if (!(prev = cpu_ctx(prev_cpu)))
 		return prev_cpu;
 	prev = origin_of(p, t, here, prev);
-	joins = t->wake.cause == CAUSE_PARTNER && joins_waker(p, here, prev);
+	joins = t->wake.cause >= CAUSE_KIN && is_same_node(prev, here) && may_run_on(p, here) &&
+		should_join_waker(here->sched.tail_ns, nr_runnable(here), nr_runnable(prev));
 	/* Partners in two LLCs come together even beside idle CPUs, and then spread out in one. */
-	if (joins && prev->place.llc != here->place.llc)
+	if (joins && t->wake.cause == CAUSE_PARTNER && prev->place.llc != here->place.llc)
 		return here->id;
 	if ((cpu = select_idle(p, t, prev)) >= 0)
 		return cpu;

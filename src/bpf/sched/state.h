@@ -7,6 +7,7 @@ enum cause {
 	CAUSE_UNKNOWN,
 	CAUSE_INTERRUPT, /* or a task of a higher class */
 	CAUSE_TASK,
+	CAUSE_KIN, /* its parent at a fork, or its child at an exit, whose CPU it may take over */
 	CAUSE_PARTNER, /* a task that woke it last time too */
 };
 

@@ -41,7 +41,7 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 					struct cpu_ctx *here)
 {
 	struct task_struct *current = bpf_get_current_task_btf();
-	bool by_task = !in_interrupt();
+	bool by_task = !in_interrupt(), exits = current->flags & PF_EXITING, kin;
 	struct task_ctx *waker = by_task && is_running(here) ? task_ctx(current) : NULL;
 
 	note_waker(t, by_task ? current->pid : 0);
@@ -50,8 +50,8 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 		return;
 	if (t->state == STATE_NEW)
 		t->wake.creator = current->pid;
-	if (t->state == STATE_NEW ||
-	    (waker->wake.creator == p->pid && (current->flags & PF_EXITING)))
+	kin = t->state == STATE_NEW || (waker->wake.creator == p->pid && exits);
+	if (kin)
 		inherit(t, waker, here);
 	/* A boost lasts until the next pick, and a holder that wakes a task has let go. */
 	if (waker->account.class == CLASS_BOOSTED && waker->boost.holder)
@@ -70,6 +70,12 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	here->sched.tail_ns = tail_begin(&waker->wake.tail,
 					 waker->account.burst_ns +
 						 time_delta(here->sched.woke_at, here->charged_at));
+	/* A run of short lives keeps a CPU where it outweighs the rest, as a long one would. */
+	if (kin && load_of(here) < 2 * waker->account.share) {
+		t->wake.cause = CAUSE_KIN;
+		if (exits)
+			here->sched.tail_ns = 0;
+	}
 }
 
 /* The origin of the wake-up that is under way. An interrupt's own needs no clock until here. */
@@ -112,7 +118,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 static __always_inline bool can_follow(struct task_struct *p, const struct task_ctx *t,
 				       const struct cpu_ctx *c, u64 now)
 {
-	return t->wake.cause == CAUSE_PARTNER && t->state == STATE_ASLEEP && is_running(c) &&
+	return t->wake.cause >= CAUSE_KIN && t->state == STATE_ASLEEP && is_running(c) &&
 	       !c->sched.has_follower && !is_tickless(c) && !READ_ONCE(c->shown.pull) &&
 	       can_share(&c->shown.turn, rank_of(t), nr_runnable(c) > 1, now) &&
 	       (shares_allowance(t, c) || !is_throttled(p, t, now));

@@ -38,7 +38,7 @@ by_reference! {
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
     claim = claimant_of(a: &account, q: &runq, rank: rank, sole: bool, waiting: bool) -> claimant;
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
-    is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
+    is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, seen_load: u64, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;
     share_turn = turn_share(turn: &mut turn, rivals: bool, now: u64);
     begin_tail = tail_begin(tail: &mut tail, burst_ns: u64) -> u64;

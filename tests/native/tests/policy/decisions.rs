@@ -29,7 +29,7 @@ proptest! {
         }
         let timer = wakee(&q, NICE_0, usual, 1000 * MS);
         let (who, turn) = (claim(&timer, &q, RANK_NORMAL, false, false), turn_of(&current, RANK_NORMAL, now));
-        prop_assert!(takes(&who, &turn, &q, now) && is_victim(&who, &turn, &q, now));
+        prop_assert!(takes(&who, &turn, &q, now) && is_victim(&who, &turn, &q, other, now));
         prop_assert!(time_before(key(&timer), key(&current)));
     }
 
@@ -74,9 +74,18 @@ proptest! {
         let task = wakee(&cpu(level, own), share, MS, 0);
         let who = claim(&task, &cpu(level, own + u64::from(waiting) * share), RANK_NORMAL, false, waiting);
         let hog = turn_of(&crate::calls::task(level, other, 3 * MS), RANK_NORMAL, 0);
-        let taken = is_victim(&who, &hog, &cpu(level, other), 0);
+        let taken = is_victim(&who, &hog, &cpu(level, other), other, 0);
         prop_assert!(!taken || other <= own + share / 2);
         prop_assert!(taken || !urgent(&task) || other > own);
+    }
+
+    #[test]
+    fn a_cpu_that_is_behind_looks_heavier(progress in moment(), own in share(), load in share(), gap_vt in 0..1u64 << 50) {
+        let seen = |peer| load_seen_from(standing { progress, load: own }, standing { progress: peer, load });
+        prop_assert_eq!(seen(progress), load);
+        prop_assert!((load..=3 * load).contains(&seen(progress.wrapping_sub(gap_vt))));
+        prop_assert!((load / 4..=load).contains(&seen(progress.wrapping_add(gap_vt))));
+        prop_assert!(seen(progress.wrapping_sub(1 << 50)) >= 2 * load);
     }
 
     #[test]

@@ -147,6 +147,23 @@ proptest! {
         prop_assert!(work as f64 >= 0.7 * part * time as f64 - (30 * MS) as f64, "{work} of {time}");
     }
 
+    /// Its threads wake with credit or without. Only the hog's time lets them borrow again.
+    #[test]
+    fn a_closed_loop_never_repays_its_own_loans(level in moment(), events in vec((1..9usize, 20_000..MS, any::<bool>()), 200..400)) {
+        let mut cpu = Accounts::new(level, &[0; 9]);
+        for (sleeper, burst_ns, has_credit) in events {
+            if has_credit {
+                cpu.wake(sleeper, CLOSED_LOOP);
+            } else if !cpu.runnable.contains(&sleeper) {
+                cpu.tasks[sleeper].vtime = cpu.q.level;
+                wake(&mut cpu.tasks[sleeper], &cpu.q, SLICE, CLOSED_LOOP);
+                cpu.runnable.push(sleeper);
+            }
+            let lent_ns = cpu.q.lent_ns.min(10 * MS);
+            prop_assert!(cpu.turn(burst_ns).0 == 0 || cpu.q.lent_ns >= lent_ns);
+        }
+    }
+
     #[test]
     fn busy_tasks_get_their_shares_to_within_a_slice(level in moment(), nices in vec(-20..20, 2..12)) {
         let mut cpu = Accounts::new(level, &nices);
