@@ -61,6 +61,7 @@ enum run_class {
 struct account {
 	u64 vtime;
 	u64 share;
+	u64 cohort;   /* names its group and its weight; see share_beside() */
 	u64 key;      /* its place in the queue, if it is boosted or urgent */
 	u64 burst_ns; /* run since it woke */
 	u64 usual_ns; /* the average of its bursts, or 0 before the first */
@@ -389,10 +390,16 @@ struct origin {
 	u64 period_ns; /* for which the first task had not been woken, or 0 if that is unknown */
 };
 
-/* A chain that goes on for over a slice feeds itself, like a ring or a server and its clients. */
+/*
+ * A chain that outlasts the pause before it feeds itself, like a ring or a server and its clients.
+ * Any has a slice, and none more than half of the pool, so that a stray timer does a loop little
+ * good.
+ */
 static inline struct origin origin_by(struct origin origin, u64 now)
 {
-	return time_after(now, origin.at + SLICE_NS) ? (struct origin){} : origin;
+	u64 open_ns = at_least(at_most(origin.period_ns, POOL_NS / 2), SLICE_NS);
+
+	return time_after(now, origin.at + open_ns) ? (struct origin){} : origin;
 }
 
 /*

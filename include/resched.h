@@ -25,6 +25,7 @@ struct turn {
 	u64 started_at; /* when the task came onto the CPU */
 	u64 ends_at;
 	u64 share;
+	u64 cohort;
 	u64 woke_at; /* or when it would have, had it run ever since */
 	u64 usual_ns;
 	u8 rank;
@@ -62,6 +63,7 @@ static __always_inline void turn_describe(struct turn *turn, const struct accoun
 					  enum rank rank, u64 now)
 {
 	turn->share = a->share;
+	turn->cohort = a->cohort;
 	turn->woke_at = now - a->burst_ns;
 	turn->usual_ns =
 		a->class == CLASS_BOOSTED ? at_least(a->slice_ns, QUANTUM_NS) : usual_ns(a);
@@ -100,6 +102,7 @@ struct standing {
 /* A task that wants a CPU. It holds no lag, so that it can be put to any CPU. */
 struct claimant {
 	u64 share;
+	u64 cohort;
 	u64 request_ns;
 	u64 loan_ns;	     /* 0 unless it is urgent */
 	u64 most_load;	     /* of a CPU that it may move to */
@@ -118,6 +121,7 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 
 	return (struct claimant){
 		.share = a->share,
+		.cohort = a->cohort,
 		.request_ns = request_ns(a),
 		.loan_ns = is_urgent(a) ? a->loan_ns : 0,
 		.most_load = is_light(a) ? NEVER_NS : rivals_load + a->share / 2,
@@ -144,6 +148,15 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 }
 
 /*
+ * Tasks of one group and one weight are due the same. Their shares differ only by how many of them
+ * were runnable when each last asked, which is no reason for one to stop another.
+ */
+static inline u64 share_beside(const struct claimant *who, const struct turn *turn)
+{
+	return who->cohort == turn->cohort ? turn->share : who->share;
+}
+
+/*
  * Does @who take the CPU at once? Threads of one pool have like bursts, so they never stop each
  * other in the middle of a request or while they hold a lock, and audio still stops any of them.
  * Nor does a closed loop stop a task that serves. That would ruin its batches, and the slowest
@@ -154,15 +167,16 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 				     const struct runq *q, u64 now)
 {
 	bool urgent = who->loan_ns > q->lent_ns;
+	u64 share = share_beside(who, turn);
 
 	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
 		return who->rank > turn->rank;
-	if (turn->serving && who->spares_servers && !is_nearly_idle(turn->share, who->share))
+	if (turn->serving && who->spares_servers && !is_nearly_idle(turn->share, share))
 		return false;
 	if (!turn->guarded)
-		return urgent || (!who->in_debt && is_nearly_idle(turn->share, who->share));
+		return urgent || (!who->in_debt && is_nearly_idle(turn->share, share));
 	return urgent &&
-	       EQUAL_FACTOR * to_vt(who->request_ns, who->share) <
+	       EQUAL_FACTOR * to_vt(who->request_ns, share) <
 		       to_vt(at_least(turn->usual_ns, time_delta(now, turn->woke_at)), turn->share);
 }
 
@@ -173,7 +187,7 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 static __always_inline bool is_victim_of(const struct claimant *who, const struct turn *turn,
 					 const struct runq *q, u64 seen_load, u64 now)
 {
-	if ((is_nearly_idle(q->load, who->share) || seen_load <= who->easy_load) &&
+	if ((is_nearly_idle(q->load, share_beside(who, turn)) || seen_load <= who->easy_load) &&
 	    who->rank >= turn->rank)
 		return true;
 	return seen_load <= who->most_load && (!q->urgent_load || turn->rank == RANK_IDLE) &&

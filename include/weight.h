@@ -64,6 +64,12 @@ static inline u64 share_of_weight(u32 weight)
 	return (u64)weight * UNIT;
 }
 
+/* One number for the tasks of @group that have @weight. The factor is odd, and above any weight. */
+static inline u64 cohort_of(u64 group, u32 weight)
+{
+	return group * 100003 + weight;
+}
+
 /*
  * Carry a share one level up, out of a group of @weight whose active members weigh @load in all.
  * No member is allowed more than the whole group, whatever its @pace.

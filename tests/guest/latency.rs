@@ -7,6 +7,7 @@ use std::thread::sleep;
 
 use anyhow::Result;
 use scx_now::kernel::Features;
+use scx_now_bench::cgroup::Cgroup;
 use scx_now_bench::generated::{Meter, Program, line};
 use scx_now_bench::task::{
     Board, Crowd, Policy, THIS, Task, cpus, ms, now, sleep_until, us, usage, work,
@@ -31,6 +32,8 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_request_preempts_hogs_that_serve_others).on(4),
     test!(Eight, a_request_is_on_time_though_sleepers_have_emptied_the_pool).on(4),
     test!(Eight, a_frame_has_its_credit_beside_a_closed_loop).on(4),
+    test!(Eight, a_frame_is_no_closed_loop_beside_a_crowd).on(4),
+    test!(Eight, equal_sleepers_do_not_stop_each_other).on(4),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
     test!(Eight, pollers_are_preempted_by_those_that_they_serve).on(4),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
@@ -141,6 +144,44 @@ fn a_frame_has_its_credit_beside_a_closed_loop() -> Result<()> {
     let frame = Periodic::working(us(17_100), ms(4))?;
     sleep(ms(100));
     expect("p50", frame.measure(30)?["p50"], ..5000.0)
+}
+
+/// The crowd borrows from its own members, beyond what a closed loop may. The frame's steps take 6 ms.
+fn a_frame_is_no_closed_loop_beside_a_crowd() -> Result<()> {
+    let top = Cgroup::top()?;
+    let (own, other) = (top.child("frame")?, top.child("crowd")?);
+    let _crowd = other.inside(|| generated("shape=crowd threads=60 work=3000 rest=60000"))?;
+    let (line, step) = (Line::new()?, || {
+        work(us(1500));
+        Ok(())
+    });
+    let _server = own.inside(|| line.serve(step))?;
+    let steps = || (0..2).try_for_each(|_| step().and_then(|()| line.call()));
+    let frame = own.inside(|| Periodic::start(us(16_667), steps))?;
+    sleep(ms(200));
+    expect("mean", frame.measure(90)?["mean"], ..6750.0)
+}
+
+/// Their bursts are alike and they use half of the machine, in the root and then in a cgroup.
+fn equal_sleepers_do_not_stop_each_other() -> Result<()> {
+    let sleeper = |seed| {
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        Task::repeat(move || {
+            sleep(us(random.u64(..7500)));
+            work(us(250));
+        })
+    };
+    let stops = || {
+        let sleepers = Crowd::of(8 * n(), sleeper)?;
+        let of = |task: &Task| Ok(task.files()?.status()?.nonvoluntary_ctxt_switches.unwrap_or(0));
+        let count = || sleepers.iter().map(of).sum::<Result<u64>>();
+        sleep(ms(200));
+        let before = count()?;
+        sleep(ms(1000));
+        expect("preemptions in 8000 bursts", (count()? - before) as f64, ..20.0)
+    };
+    stops()?;
+    Cgroup::top()?.child("pool")?.inside(stops)
 }
 
 /// Beside four hogs a share is a fifth, and this timer asks for over a quarter.

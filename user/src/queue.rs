@@ -21,6 +21,7 @@ struct Runq {
 struct Account {
     vtime: u64,
     share: u64,
+    cohort: u64,
     key: u64,
     burst_ns: u64,
     usual_ns: u64,

@@ -44,6 +44,7 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 	m->stake.at = now;
 	m->ran_ns = m->least_ns = 0;
 	m->idle = v.idle;
+	t->account.cohort = cohort_of(m->group, t->weight);
 	m->limiter = v.limiter;
 	if (runnable)
 		set_share(t, c, v.share);

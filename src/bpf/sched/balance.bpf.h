@@ -32,8 +32,8 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 	struct claimant who;
 	struct waiter w;
 
-	/* It would run at once, ahead of the urgent tasks there, so it has to outweigh them. */
-	if (READ_ONCE(c->shown.runq.urgent_load) >= t->account.share)
+	/* It would run at once, ahead of the urgent tasks there, so those must be far lighter. */
+	if (!is_nearly_idle(READ_ONCE(c->shown.runq.urgent_load), t->account.share))
 		return false;
 	own = standing_of(c, now);
 	peer = standing_of(from, now);

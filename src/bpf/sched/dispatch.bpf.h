@@ -172,6 +172,11 @@ static __always_inline bool pick_for_sibling(struct cpu_ctx *c, const struct tas
 /* Returns whether the CPU has a new task, or is to try again. @prev is NULL if it must stop. */
 static __always_inline bool find_task(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
 {
+	/* Only a wakee that preempts it cuts an urgent turn short, whatever else has brought us
+	 * here. */
+	if (prev && is_urgent(&prev->account) && !c->sched.yielded &&
+	    time_before(now + QUANTUM_NS / 4, c->shown.turn.ends_at))
+		return false;
 	/* An urgent task that waits elsewhere goes before its own, if none of those is urgent. */
 	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&
 	    !c->sched.yielded && pull_anywhere(c, now))

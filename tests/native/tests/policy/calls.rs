@@ -60,7 +60,15 @@ by_reference! {
 
 /// At the start of a slice, having run for as long since it woke.
 pub fn task(vtime: u64, share: u64, slice_ns: u64) -> account {
-    account { vtime, share, burst_ns: slice_ns, slice_ns, left_ns: slice_ns, ..Default::default() }
+    account {
+        vtime,
+        share,
+        cohort: share,
+        burst_ns: slice_ns,
+        slice_ns,
+        left_ns: slice_ns,
+        ..Default::default()
+    }
 }
 
 pub const NICE_0: u64 = 1 << 20;
@@ -71,7 +79,7 @@ pub fn cpu(level: u64, load: u64) -> runq {
 
 /// It wakes with all the credit that it may keep, having slept for `event_ns` if that is not 0.
 pub fn wakee(q: &runq, share: u64, usual_ns: u64, period_ns: u64) -> account {
-    let mut task = account { vtime: q.level, share, usual_ns, ..Default::default() };
+    let mut task = account { vtime: q.level, share, cohort: share, usual_ns, ..Default::default() };
     come_back(&mut task, q, u64::MAX);
     wake(&mut task, q, 3 * crate::MS, origin { at: 1, period_ns });
     task

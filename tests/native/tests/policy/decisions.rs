@@ -58,6 +58,20 @@ proptest! {
     }
 
     #[test]
+    fn a_chain_is_open_for_as_long_as_the_pause_before_it(began in moment(), period_ns in 0..20 * MS, age in 0..20 * MS) {
+        let open = origin_by(origin { at: began | 1, period_ns }, (began | 1).wrapping_add(age)).at != 0;
+        prop_assert_eq!(open, age <= period_ns.clamp(3 * MS, 10 * MS));
+    }
+
+    #[test]
+    fn a_stale_share_lets_no_task_stop_its_like(level in moment(), now in moment(), shares in [share(), share()], usual in 1000..3 * MS) {
+        let q = cpu(level, shares[0]);
+        let [current, waiter] = shares.map(|share| account { cohort: 1, ..wakee(&q, share, usual, 100 * MS) });
+        let (who, turn) = (claim(&waiter, &q, RANK_NORMAL, false, false), turn_of(&current, RANK_NORMAL, now));
+        prop_assert!(!urgent(&current) || !takes(&who, &turn, &q, now));
+    }
+
+    #[test]
     fn one_urgent_task_preempts_another_only_if_its_burst_is_under_a_quarter(
         level in moment(), now in moment(), bursts in [1000..3 * MS, 1000..3 * MS], event in 0..100 * MS,
     ) {
