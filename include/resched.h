@@ -103,8 +103,8 @@ struct standing {
 struct claimant {
 	u64 share;
 	u64 cohort;
-	u64 request_ns;
-	u64 loan_ns;	     /* 0 unless it is urgent */
+	u32 request_ns;
+	u32 loan_ns;	     /* 0 unless it is urgent */
 	u64 most_load;	     /* of a CPU that it may move to */
 	u64 easy_load;	     /* of a CPU that it would rather wait on; see easy_load() */
 	struct standing own; /* of its CPU, if it sees others from there; see load_seen_from() */

@@ -146,6 +146,9 @@ fn choose_ops(skel: &mut OpenBpfSkel, opts: &Opts, has: Features) {
     if has.immediate_insert {
         ops.cpu_release = std::ptr::null_mut();
     }
+    if !has.reports_quota {
+        ops.cgroup_set_bandwidth = std::ptr::null_mut();
+    }
     if !has.cgroups {
         ops.cgroup_init = std::ptr::null_mut();
         ops.cgroup_exit = std::ptr::null_mut();

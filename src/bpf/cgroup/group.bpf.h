@@ -39,6 +39,15 @@ static __always_inline struct group *group(u64 id)
 	return id == ROOT_GROUP ? NULL : bpf_map_lookup_elem(&groups, &id);
 }
 
+__noinline bool is_within(u64 id, u64 ancestor)
+{
+	const struct group *g;
+
+	while (id != ancestor && (g = group(id)) && can_loop)
+		id = g->parent;
+	return id == ancestor;
+}
+
 static void set_quota(struct group *g, const struct group_settings *s, u64 id, u64 now)
 {
 	struct quota old = g->quota;

@@ -4,7 +4,7 @@
 
 #include "balance.bpf.h"
 
-/* Look at one throttled task. Returns its key, in whichever queue it is to be. */
+/* Look at one throttled task. Returns when to do so again, or 0 if it may run. */
 __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 				struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 				u64 now)
@@ -14,11 +14,8 @@ __noinline u64 review_throttled(struct task_struct *p __arg_trusted,
 	member_refresh(t, c, now);
 	if (spend_quota(t->member.limiter, 0, &allowance, now) &&
 	    !ends_throttle(p, t, c, &allowance, now))
-		return next_check_at(c, allowance.start_at, now);
-	unthrottle(t, c, now);
-	boost_queued(p, t, c, false, now);
-	advertise(p, t, c, now);
-	return key_of(&t->account);
+		return next_check_at(c, allowance.start_at, now) | 1;
+	return 0;
 }
 
 __noinline int release_throttled(struct cpu_ctx *c __arg_nonnull, u64 now)
@@ -38,7 +35,14 @@ __noinline int release_throttled(struct cpu_ctx *c __arg_nonnull, u64 now)
 			check_throttled_at(c, now + SLICE_NS);
 			break;
 		}
-		at = t ? review_throttled(p, t, c, now) : level_of(c);
+		if (!t) {
+			at = level_of(c);
+		} else if (!(at = review_throttled(p, t, c, now))) {
+			unthrottle(t, c, now);
+			boost_queued(p, t, c, false, now);
+			advertise(p, t, c, now);
+			at = key_of(&t->account);
+		}
 		move_to_queue(BPF_FOR_EACH_ITER, p, t ? queue_for(t, c) : queue_of(c), at);
 	}
 	return 0;
@@ -129,6 +133,8 @@ __noinline bool may_go_on(struct task_struct *p __arg_trusted, struct task_ctx *
 			  struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	charge(t, c, now);
+	if (is_tickless(c))
+		settle(t, c, true, now);
 	if (is_slice_over(&t->account) || c->sched.yielded || t->account.class == CLASS_BOOSTED) {
 		count(slice_expiries);
 		account_renew(&t->account, &c->shown.runq, slice_of(p));

@@ -2,6 +2,7 @@
 /* nohz_full CPUs: no tick for a lone task, and an end to the slice of any other. */
 #pragma once
 
+#include "../cgroup/group.bpf.h"
 #include "../core/heap.bpf.h"
 #include "../core/queue.bpf.h"
 
@@ -49,4 +50,19 @@ static __always_inline void tickless_dispatch(struct cpu_ctx *c)
 {
 	if (has_nohz_full)
 		c->topology.has_dispatched = true;
+}
+
+/* Without a tick, a task would not notice for up to a second that it has been given a quota. */
+void BPF_STRUCT_OPS(now_cgroup_set_bandwidth, struct cgroup *cgrp, u64 period_us, u64 quota_us,
+		    u64 burst_us)
+{
+	u32 cpu;
+
+	bpf_for(cpu, 0, has_nohz_full && quota_us < MAX_QUOTA_US ? nr_cpus : 0) {
+		const struct cpu_ctx *c = cpu_ctx(cpu);
+		const struct task_ctx *t = c && is_tickless(c) ? current_ctx(cpu) : NULL;
+
+		if (t && is_within(t->member.group, cgrp->kn->id))
+			kick(cpu, SCX_KICK_PREEMPT);
+	}
 }
