@@ -34,6 +34,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_frame_has_its_credit_beside_a_closed_loop).on(4),
     test!(Eight, a_frame_is_no_closed_loop_beside_a_crowd).on(4),
     test!(Eight, equal_sleepers_do_not_stop_each_other).on(4),
+    test!(Eight, a_timer_of_the_cpu_does_not_cut_an_urgent_turn_short).on(1),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
     test!(Eight, pollers_are_preempted_by_those_that_they_serve).on(4),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
@@ -162,6 +163,23 @@ fn a_frame_is_no_closed_loop_beside_a_crowd() -> Result<()> {
     expect("mean", frame.measure(90)?["mean"], ..6750.0)
 }
 
+fn preemptions(task: &Task) -> Result<u64> {
+    Ok(task.files()?.status()?.nonvoluntary_ctxt_switches.unwrap_or(0))
+}
+
+/// The light task is not short enough to preempt, but would win a pick. The quota keeps bringing one about.
+fn a_timer_of_the_cpu_does_not_cut_an_urgent_turn_short() -> Result<()> {
+    let top = Cgroup::top()?;
+    let limited = top.child("limited")?.with("cpu.max", "1000 2000")?.with("cpu.weight", 1)?;
+    let _hogs = limited.hogs(2)?;
+    let long = Periodic::working(us(7100), us(1500))?;
+    let _light = Periodic::working(us(3300), us(450))?;
+    sleep(ms(200));
+    let before = preemptions(&long.task)?;
+    sleep(ms(3000));
+    expect("preemptions in 420 bursts", (preemptions(&long.task)? - before) as f64, ..12.0)
+}
+
 /// Their bursts are alike and they use half of the machine, in the root and then in a cgroup.
 fn equal_sleepers_do_not_stop_each_other() -> Result<()> {
     let sleeper = |seed| {
@@ -173,8 +191,7 @@ fn equal_sleepers_do_not_stop_each_other() -> Result<()> {
     };
     let stops = || {
         let sleepers = Crowd::of(8 * n(), sleeper)?;
-        let of = |task: &Task| Ok(task.files()?.status()?.nonvoluntary_ctxt_switches.unwrap_or(0));
-        let count = || sleepers.iter().map(of).sum::<Result<u64>>();
+        let count = || sleepers.iter().map(preemptions).sum::<Result<u64>>();
         sleep(ms(200));
         let before = count()?;
         sleep(ms(1000));
