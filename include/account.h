@@ -197,8 +197,8 @@ static inline void account_line_up(struct account *a, const struct runq *q)
 }
 
 /*
- * The pool's side of a charge. A sleeper that was refused is using the sleepers' share, so its time
- * repays only what is beyond its own reach. So is one in a closed loop, even with no credit. Two
+ * The pool's side of a charge. A sleeper that was refused, or is in a closed loop, is using the
+ * sleepers' share, so its time repays only what is beyond its own reach. Two
  * partners would otherwise take turns to borrow and to repay, and have that share twice.
  */
 static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
@@ -392,8 +392,8 @@ struct origin {
 
 /*
  * A chain that outlasts the pause before it feeds itself, like a ring or a server and its clients.
- * Any has a slice, and none more than half of the pool, so that a stray timer does a loop little
- * good.
+ * It has at least a slice. It has at most half of the pool, so a loop gains little by a stray
+ * timer.
  */
 static inline struct origin origin_by(struct origin origin, u64 now)
 {

@@ -83,8 +83,8 @@ struct cpu_ctx {
 struct llc {
 	/* A bit for each member that has a waiter which could run elsewhere; see queue.bpf.h. */
 	u64 listed[LLC_WORDS];
-	u64 progress; /* of some CPU that had waiters lately; any may write it */
-	u64 padding[11];
+	u64 progress;	 /* of some CPU that had waiters lately; any may write it */
+	u64 padding[11]; /* the heap has a line of its own */
 	struct bpf_spin_lock heap_lock;
 	struct cpu_heap heap;
 };

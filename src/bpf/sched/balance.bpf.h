@@ -28,19 +28,18 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 			     const struct cpu_ctx *c __arg_nonnull,
 			     const struct cpu_ctx *from __arg_nonnull, u64 now)
 {
+	struct claimant who = waiters_claim(t, from);
 	struct standing own, peer;
-	struct claimant who;
 	struct waiter w;
 
-	/* It would run at once, ahead of the urgent tasks there, so those must be far lighter. */
-	if (!is_nearly_idle(READ_ONCE(c->shown.runq.urgent_load), t->account.share))
+	/* It would run at once, ahead of the urgent tasks there, so it has to outweigh them. */
+	if (READ_ONCE(c->shown.runq.urgent_load) >= share_beside(&who, &c->shown.turn))
 		return false;
 	own = standing_of(c, now);
 	peer = standing_of(from, now);
 	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
 	if (!is_urgent(&t->account))
 		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
-	who = waiters_claim(t, from);
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,

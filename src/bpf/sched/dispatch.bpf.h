@@ -178,8 +178,7 @@ static __always_inline bool pick_for_sibling(struct cpu_ctx *c, const struct tas
 /* Returns whether the CPU has a new task, or is to try again. @prev is NULL if it must stop. */
 static __always_inline bool find_task(struct cpu_ctx *c, struct task_ctx *prev, u64 now)
 {
-	/* Only a wakee that preempts it cuts an urgent turn short, whatever else has brought us
-	 * here. */
+	/* Whatever has brought us here, only a wakee that preempts cuts an urgent turn short. */
 	if (prev && is_urgent(&prev->account) && !c->sched.yielded &&
 	    time_before(now + QUANTUM_NS / 4, c->shown.turn.ends_at))
 		return false;
