@@ -56,8 +56,9 @@ impl Figure {
         self.name.starts_with('p')
     }
 
+    /// A program that made no step under either scheduler is level.
     fn ratio(&self) -> f64 {
-        self.own / self.other
+        if self.own == self.other { 1.0 } else { self.own / self.other }
     }
 
     /// How much better it is, in widths of the band that counts as level.
@@ -146,5 +147,17 @@ impl Score {
         );
         self.failures.iter().for_each(|failure| _ = writeln!(text, "Seed {failure}"));
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_steps_on_either_side_are_level_and_on_one_side_a_loss() {
+        let rate = |own, other| Figure { seed: 1, name: "rate", own, other };
+        let score = Score { figures: vec![rate(0.0, 0.0), rate(0.0, 5.0)], failures: vec![] };
+        assert_eq!(score.parts(|_| true), [0.0, 50.0, 50.0]);
     }
 }
