@@ -270,8 +270,11 @@ __noinline int offer_waiters(struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *pe
 	bpf_for_each(scx_dsq, p, queue_of(c), 0) {
 		if (!is_pinned(p) && (t = task_ctx(p))) {
 			enlist(c);
-			if (call_for_help(p, t, c, peer, now) || ask_busy_cpu(p, c, peer, now) ||
-			    !spend(&calls))
+			if (call_for_help(p, t, c, peer && calls.left, now) ||
+			    (calls.left && ask_busy_cpu(p, c, peer, now)))
+				break;
+			/* One that may use an idle CPU can be behind many that may not. */
+			if (!spend(&calls) && !any_idle_of(READ_ONCE(c->shown.usable)))
 				break;
 		}
 		if (!spend(&budget))

@@ -16,6 +16,18 @@ static bool any_idle(const struct cpumask *cpus)
 	return found;
 }
 
+/* The same for CPUs modulo 64, as affinity_bits() has them. */
+__noinline bool any_idle_of(u64 bits)
+{
+	const struct cpumask *idle = scx_bpf_get_idle_cpumask();
+	u64 found = 0;
+
+	for (u32 i = 0; i * 64 < nr_cpus; i++)
+		found |= idle->bits[i] & bits;
+	scx_bpf_put_idle_cpumask(idle);
+	return found;
+}
+
 static __always_inline bool core_is_idle(s32 cpu)
 {
 	const struct cpumask *idle;
