@@ -440,5 +440,5 @@ static inline void account_wake(struct account *a, const struct runq *q, u64 sli
 /* A timer goes by the clock and a slice by run time, so a sliver that is left does not count. */
 static inline bool is_slice_over(const struct account *a)
 {
-	return a->left_ns <= QUANTUM_NS / 4;
+	return a->left_ns <= SLIVER_NS;
 }

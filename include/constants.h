@@ -10,6 +10,9 @@
 /* Running for this long makes the cost of a switch, or of a cold cache, small by comparison. */
 #define QUANTUM_NS (500 * USEC)
 
+/* What is left of a turn is not worth running if it is this short. */
+#define SLIVER_NS (QUANTUM_NS / 4)
+
 /* A sleeper saves up what its share comes to in this time: two frames at 60 Hz. */
 #define CREDIT_NS (30 * MSEC)
 

@@ -203,14 +203,14 @@ static inline bool is_uncontested(const struct turn *turn, bool rivals)
 /*
  * May a wakee follow its partner, which has @turn, with no pick between them? One that wakes it
  * soon after starting is likely to sleep next, unless its bursts are long, or this one is. Partners
- * share a quantum, which saves the queue on most of their switches. The turn then ends within
- * another, by timer, in case the waker stays.
+ * share all but the last sliver of a turn, so even the shortest saves the queue on most of their
+ * switches. A timer ends it within two quanta, in case the waker stays.
  */
 static inline bool can_share(const struct turn *turn, enum rank rank, bool rivals, u64 now)
 {
 	return !time_after(now, turn->started_at + QUANTUM_NS) && rank >= turn->rank &&
 	       at_least(turn->usual_ns, time_delta(now, turn->woke_at)) <= SLICE_NS &&
-	       (!time_after(now + QUANTUM_NS, turn->ends_at) || is_uncontested(turn, rivals));
+	       (!time_after(now + SLIVER_NS, turn->ends_at) || is_uncontested(turn, rivals));
 }
 
 static inline void turn_share(struct turn *turn, bool rivals, u64 now)

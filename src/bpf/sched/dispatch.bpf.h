@@ -180,7 +180,7 @@ static __always_inline bool find_task(struct cpu_ctx *c, struct task_ctx *prev, 
 {
 	/* Whatever has brought us here, only a wakee that preempts cuts an urgent turn short. */
 	if (prev && is_urgent(&prev->account) && !c->sched.yielded &&
-	    time_before(now + QUANTUM_NS / 4, c->shown.turn.ends_at))
+	    time_before(now + SLIVER_NS, c->shown.turn.ends_at))
 		return false;
 	/* An urgent task that waits elsewhere goes before its own, if none of those is urgent. */
 	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&

@@ -164,6 +164,14 @@ proptest! {
     }
 
     #[test]
+    fn partners_share_even_the_shortest_turn(now in moment(), usual_ns in 1..MS / 10, ran_ns in 0..MS / 3) {
+        let waker = account { usual_ns, burst_ns: 0, ..task(0, NICE_0, 2 * MS) };
+        let ends_at = now.wrapping_add(runway(&waker, &cpu(0, 2 * NICE_0)));
+        let turn = turn { started_at: now, ends_at, ..turn_of(&waker, rank::RANK_NORMAL, now) };
+        prop_assert!(may_follow(&turn, rank::RANK_NORMAL, true, now.wrapping_add(ran_ns)));
+    }
+
+    #[test]
     fn partners_keep_nobody_waiting_past_their_turn(
         start in moment(), limited: bool, hand_offs in vec((0..MS / 2, any::<bool>()), 1..50),
     ) {
