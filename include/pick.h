@@ -82,15 +82,18 @@ static __always_inline void pick_begin(struct pick *pick, u64 level, const struc
 
 /*
  * A yielder gives way to others that have yielded before it does to a task that is far behind.
- * Those take turns even if they owe up to a quantum, or a pick would pass half of them.
+ * Those take turns even if they owe up to a quantum, or a pick would pass half of them. But it does
+ * not pass a task that @yields too. That is likely to be the one that they all wait for, and to be
+ * behind only because they have left it the CPU.
  */
-static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 key)
+static inline enum verdict pick_offer(struct pick *pick, const struct account *a, u64 key,
+				      bool yields)
 {
 	bool in_turn = pick->yielding && time_after(key, yielded_key(pick->level) - URGENT_VT / 2);
 
 	if (pick->prev_due && time_before(pick->prev_key, key) && !in_turn)
-		return pick->yielding && time_after(key, pick->far_key) ? VERDICT_SKIP
-									: VERDICT_KEEP;
+		return pick->yielding && !yields && time_after(key, pick->far_key) ? VERDICT_SKIP
+										   : VERDICT_KEEP;
 	if (pick_admits(pick, a) || (pick->yielding && pick->prev_due) ||
 	    (in_turn && debt_ns(a, pick->level) <= QUANTUM_NS))
 		return VERDICT_TAKE;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::sched::sched_yield;
 use scx_now_bench::cgroup::Cgroup;
+use scx_now_bench::generated::trial::{Neighbour, Trial};
 use scx_now_bench::task::{self, Board, Crowd, Policy, THIS, Task, ms, switches, us, usage, work};
 use scx_now_bench::workloads::WARM_UP;
 use scx_now_bench::workloads::latency::Periodic;
@@ -28,6 +29,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_short_slice_has_the_earlier_deadline).on(1).and_eevdf(),
     test!(Eight, a_slice_that_is_only_written_back_is_no_request).on(1).with("-s 20000"),
     test!(Counted, yielding_hands_over_at_once).and_eevdf(),
+    test!(Eight, yielders_give_way_to_the_one_that_works).on(1).and_eevdf(),
     test!(Eight, a_yield_loop_gets_its_share).on(1).and_eevdf(),
     test!(Eight, time_that_a_yielder_gives_away_is_not_owed).on(1).and_eevdf(),
     test!(Eight, napping_earns_nothing).and_eevdf(),
@@ -162,6 +164,13 @@ fn yielding_hands_over_at_once() -> Result<()> {
     })?;
     sleep(ms(500));
     expect("µs a pass", 500_000.0 / token.get(0) as f64, ..300.0)
+}
+
+/// On one CPU, a step is the sum of its jobs. A long one leaves its thread in debt to the others.
+fn yielders_give_way_to_the_one_that_works() -> Result<()> {
+    let line = "shape=barrier threads=3 work=6000 spread=exponential lock=yield";
+    let steps = Trial::fixed(line, Neighbour::None)?.run()?["rate"];
+    expect("the part of the CPU that is work", steps * 3.0 * 0.006, 0.85..)
 }
 
 fn a_yield_loop_gets_its_share() -> Result<()> {

@@ -83,7 +83,8 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 		if (t)
 			verdict = keeps_off(t, c, t->since, now)
 					  ? VERDICT_SKIP
-					  : pick_offer(pick, &t->account, p->scx.dsq_vtime);
+					  : pick_offer(pick, &t->account, p->scx.dsq_vtime,
+						       t->wake.has_yielded);
 		if (verdict != VERDICT_SKIP && repaired)
 			break;
 		if (verdict == VERDICT_TAKE) {

@@ -118,6 +118,7 @@ bool BPF_STRUCT_OPS(now_yield, struct task_struct *from, struct task_struct *to)
 		return true;
 	}
 	set_outside(from, t);
+	t->wake.has_yielded = true;
 	if (nr_runnable(c) == 1 ||
 	    !is_worth_a_pick(&c->shown.turn, t->wake.ignored++, now = clock_now()))
 		return false;
@@ -139,7 +140,7 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	member_sleep(t, c, now);
 	keep_ledger(p, t, now);
 	account_sleep(&t->account);
-	t->wake.yields = t->wake.serves = 0;
+	t->wake.yields = t->wake.has_yielded = t->wake.serves = 0;
 	tail_end(&t->wake.tail, t->account.burst_ns);
 	warmth_sleep(t, c);
 	home_update(p, t, c);

@@ -16,14 +16,15 @@ struct task_wake {
 	u64 idle_ns; /* for account_return(), while that is deferred */
 	struct origin origin;
 	struct tail tail;
-	s32 partner;   /* the pid that it woke last */
-	s32 creator;   /* the pid that forked it */
-	u32 yields;    /* in a row */
-	u8 ignored;    /* yields, since the last that was worth a pick */
-	bool gave_way; /* by a yield, and has not run since */
-	bool sole;     /* its waker is a hog that wakes no other task */
-	u8 serves;     /* for so many more ticks, it counts as one that wakes task after task */
-	u8 cause;      /* left by select_cpu(), since enqueue() may run on another CPU */
+	s32 partner;	  /* the pid that it woke last */
+	s32 creator;	  /* the pid that forked it */
+	u32 yields;	  /* in a row */
+	u8 ignored;	  /* yields, since the last that was worth a pick */
+	bool has_yielded; /* since it woke */
+	bool gave_way;	  /* by a yield, and has not run since */
+	bool sole;	  /* its waker is a hog that wakes no other task */
+	u8 serves;	  /* for so many more ticks, it counts as one that wakes task after task */
+	u8 cause;	  /* left by select_cpu(), since enqueue() may run on another CPU */
 };
 
 struct cpu_sched {

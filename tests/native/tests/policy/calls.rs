@@ -49,7 +49,7 @@ by_reference! {
     learn_home = home_learn(home: &mut home, node: u32, cpu: i32, faults: u32);
     abroad = is_abroad(home: &home, node: u32) -> bool;
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
-    offer = pick_offer(pick: &mut pick, a: &account, key: u64) -> verdict;
+    offer = pick_offer(pick: &mut pick, a: &account, key: u64, yields: bool) -> verdict;
     begin = pick_begin(pick: &mut pick, level: u64, prev: &account, yields: u32);
     forfeit = pick_forfeit(pick: &pick, a: &mut account, q: &mut runq);
     set_quota = quota_init(q: &mut quota, quota_us: u64, period_us: u64, burst_us: u64, seed: u64);
@@ -95,7 +95,7 @@ pub fn turn_of(task: &account, rank: rank, now: u64) -> turn {
 pub fn choose(level: u64, prev: &account, yields: u32, waiters: &[account]) -> Option<usize> {
     let mut pick = pick::default();
     begin(&mut pick, level, prev, yields);
-    let verdicts = waiters.iter().map(|waiter| offer(&mut pick, waiter, key(waiter)));
+    let verdicts = waiters.iter().map(|waiter| offer(&mut pick, waiter, key(waiter), false));
     let first = verdicts.enumerate().find(|(_, verdict)| *verdict != verdict::VERDICT_SKIP);
     first.filter(|(_, verdict)| *verdict == verdict::VERDICT_TAKE).map(|(index, _)| index)
 }

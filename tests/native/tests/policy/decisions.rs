@@ -216,7 +216,7 @@ proptest! {
         let [prev, next] = debts.map(|debt| task(level.wrapping_add(debt), NICE_0, MS));
         let mut pick = pick::default();
         begin(&mut pick, level, &prev, 1);
-        let taken = offer(&mut pick, &next, yielded_key(level)) == verdict::VERDICT_TAKE;
+        let taken = offer(&mut pick, &next, yielded_key(level), true) == verdict::VERDICT_TAKE;
         prop_assert_eq!(taken, debts[1] <= MS / 2);
     }
 
@@ -225,8 +225,16 @@ proptest! {
         let (yielder, light) = (task(level, NICE_0, MS), task(level, NICE_0 / 68, 3 * MS));
         let mut pick = pick::default();
         begin(&mut pick, level, &yielder, yields);
-        prop_assert_eq!(offer(&mut pick, &light, key(&light)), verdict::VERDICT_SKIP);
-        prop_assert_eq!(offer(&mut pick, &yielder, yielded_key(level)), verdict::VERDICT_TAKE);
+        prop_assert_eq!(offer(&mut pick, &light, key(&light), false), verdict::VERDICT_SKIP);
+        prop_assert_eq!(offer(&mut pick, &yielder, yielded_key(level), true), verdict::VERDICT_TAKE);
+    }
+
+    #[test]
+    fn a_yielder_passes_none_of_its_kind(level in moment(), yields in 1..20u32, debt in 0..200 * MS) {
+        let (yielder, worker) = (task(level, NICE_0, MS), task(level.wrapping_add(debt), NICE_0, 3 * MS));
+        let mut pick = pick::default();
+        begin(&mut pick, level, &yielder, yields);
+        prop_assert_ne!(offer(&mut pick, &worker, key(&worker), true), verdict::VERDICT_SKIP);
     }
 
     #[test]

@@ -189,7 +189,7 @@ proptest! {
         for _ in 0..turns {
             let mut pick = pick::default();
             begin(&mut pick, q.level, &yielder, 17);
-            prop_assert_eq!(offer(&mut pick, &hog, key(&hog)), verdict::VERDICT_TAKE);
+            prop_assert_eq!(offer(&mut pick, &hog, key(&hog), false), verdict::VERDICT_TAKE);
             forfeit(&pick, &mut yielder, &mut q);
             prop_assert!(debt(&hog, q.level) <= 30 * MS && credit(&yielder, q.level) <= 30 * MS);
             charge(&mut hog, &mut q, SLICE);
