@@ -136,6 +136,11 @@ static inline u64 request_ns(const struct account *a)
 	return at_most(at_least(usual_ns(a), a->burst_ns), at_most(a->left_ns, a->slice_ns));
 }
 
+static inline u64 least_turn_ns(const struct account *a)
+{
+	return at_least(a->grain_ns, QUANTUM_NS);
+}
+
 /*
  * How long a turn it gets if it is not urgent. Its deadline pays for all of that, or a crowd of
  * tasks that each ask for little could keep the others waiting. Most bursts fit in twice the usual
@@ -145,7 +150,7 @@ static inline u64 grant_ns(const struct account *a)
 {
 	u64 wanted_ns = 2 * at_least(a->usual_ns, a->burst_ns);
 
-	return at_most(at_least(wanted_ns, at_least(a->grain_ns, QUANTUM_NS)), a->left_ns);
+	return at_most(at_least(wanted_ns, least_turn_ns(a)), a->left_ns);
 }
 
 /* May it run? A slice that has begun may be finished, so an interruption costs it nothing more. */
@@ -261,6 +266,12 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	}
 }
 
+/* What its share comes to while it settles in that way. */
+static inline u64 settling_share(const struct account *a)
+{
+	return a->share * SLICE_NS / (SLICE_NS - within(a->owed_ns, SLICE_NS / 2));
+}
+
 /*
  * Credit and order matter only to a pick. So a wakee that needs none, because its CPU is idle or it
  * follows its partner, has its account left as it was until a pick, a tick or another task comes.
@@ -365,7 +376,7 @@ static inline void account_inherit(struct account *heir, u64 heir_level, const s
 static inline void account_renew(struct account *a, const struct runq *q, u64 slice_ns)
 {
 	a->slice_ns = slice_ns;
-	a->left_ns = at_least(slice_ns, at_least(a->grain_ns, QUANTUM_NS));
+	a->left_ns = at_least(slice_ns, least_turn_ns(a));
 	if (is_urgent(a))
 		account_line_up(a, q);
 	else

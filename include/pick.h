@@ -21,6 +21,7 @@ struct pick {
 	u64 prev_key;
 	u64 far_key; /* if the current task yields: the least that is several turns behind it */
 	u64 nearest; /* the least vtime of those that were not due */
+	u32 prev_share;
 	bool prev_due;
 	bool yielding;
 	bool skipped;
@@ -73,6 +74,7 @@ static __always_inline void pick_begin(struct pick *pick, u64 level, const struc
 		return;
 	pick->prev_due = pick_admits(pick, prev);
 	pick->prev_key = key_of(prev);
+	pick->prev_share = settling_share(prev);
 	if (!yields)
 		return;
 	pick->prev_key =
@@ -98,6 +100,20 @@ static inline enum verdict pick_offer(struct pick *pick, const struct account *a
 	    (in_turn && debt_ns(a, pick->level) <= QUANTUM_NS))
 		return VERDICT_TAKE;
 	return VERDICT_SKIP;
+}
+
+/*
+ * The task with @a has won. A hog that takes over from a heavier task has a shorter slice, down to
+ * half. The other would otherwise make up for it by two turns in a row, and whatever waits for the
+ * hog would wait for both.
+ */
+static inline void pick_grant(const struct pick *pick, struct account *a)
+{
+	u64 slice_ns = a->left_ns * settling_share(a) / at_least(pick->prev_share, 1);
+
+	if (a->class == CLASS_FAIR && is_hog(a) && a->left_ns >= a->slice_ns)
+		a->left_ns = at_most(at_least(slice_ns, at_least(a->left_ns / 2, least_turn_ns(a))),
+				     a->left_ns);
 }
 
 /*

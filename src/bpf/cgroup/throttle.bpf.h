@@ -142,8 +142,8 @@ static __always_inline bool take_throttle_check(struct cpu_ctx *c, u64 now)
 }
 
 /* Returns the key. The task stays in its group's load, so that the others' shares stay as well. */
-__noinline u64 throttle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
-			struct allowance *out __arg_nonnull, u64 now)
+static __always_inline u64 throttle(struct task_ctx *t, struct cpu_ctx *c, struct allowance *out,
+				    u64 now)
 {
 	count(throttles);
 	set_state(t, c, STATE_THROTTLED);

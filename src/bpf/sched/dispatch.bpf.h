@@ -90,6 +90,8 @@ __noinline enum verdict scan(struct cpu_ctx *c __arg_nonnull, struct pick *pick 
 		if (verdict == VERDICT_TAKE) {
 			if (!scx_bpf_dsq_move(BPF_FOR_EACH_ITER, p, SCX_DSQ_LOCAL, 0))
 				continue;
+			if (t)
+				pick_grant(pick, &t->account);
 			if (is_pinned(p))
 				count(dispatch_pinned);
 			else

@@ -51,6 +51,7 @@ by_reference! {
     pulls = should_pull(own: &standing, peer: &standing, w: &waiter) -> bool;
     offer = pick_offer(pick: &mut pick, a: &account, key: u64, yields: bool) -> verdict;
     begin = pick_begin(pick: &mut pick, level: u64, prev: &account, yields: u32);
+    grant = pick_grant(pick: &pick, a: &mut account);
     forfeit = pick_forfeit(pick: &pick, a: &mut account, q: &mut runq);
     set_quota = quota_init(q: &mut quota, quota_us: u64, period_us: u64, burst_us: u64, seed: u64);
     cost = quota_cost_ns(q: &quota, ran_ns: u64) -> u64;

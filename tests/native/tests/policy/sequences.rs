@@ -179,6 +179,32 @@ proptest! {
         }
     }
 
+    /// The first is heavier, or else is owed for a move.
+    #[test]
+    fn two_hogs_take_single_turns(level in moment(), (nice, owed) in prop_oneof![(0..=3, Just(0)), (Just(0), 0..20 * MS)]) {
+        let mut cpu = Accounts::new(level, &[0, nice]);
+        cpu.runnable.push(1);
+        cpu.count();
+        let (mut q, [mut prev, mut next]) = (cpu.q, [cpu.tasks[0], cpu.tasks[1]]);
+        prev.owed_ns = owed as i64;
+        let mut doubles = 0;
+        for _ in 0..20 {
+            let ran_ns = runway(&prev, &q);
+            charge(&mut prev, &mut q, ran_ns);
+            renew(&mut prev, &q, SLICE);
+            q.level = time_later(q.level, time_earlier(prev.vtime, next.vtime));
+            let mut pick = pick::default();
+            begin(&mut pick, q.level, &prev, 0);
+            if offer(&mut pick, &next, key(&next), false) == verdict::VERDICT_TAKE {
+                grant(&pick, &mut next);
+                (prev, next) = (next, prev);
+            } else {
+                doubles += 1;
+            }
+        }
+        prop_assert!(doubles <= 1, "{doubles}");
+    }
+
     /// The yielder runs for next to nothing, and gives the hog every turn.
     #[test]
     fn yielding_runs_up_neither_credit_nor_debt(level in moment(), nices in [-20..20, -20..20], turns in 1..400) {
