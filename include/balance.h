@@ -200,12 +200,6 @@ static inline u64 victim_key(u64 load)
 	return 0 - load;
 }
 
-/* Should a wakee that can take its own CPU take a lighter one? */
-static inline bool is_worth_a_move(u64 prev_load, u64 other_load)
-{
-	return 2 * other_load <= prev_load;
-}
-
 /* The part of a burst after the task has first woken another; or all of it, if it wakes none. */
 struct tail {
 	u64 from_ns;  /* where that began in this burst, or 0 */

@@ -42,22 +42,32 @@ static __always_inline void show_if_lighter(struct cpu_ctx *c)
 		update_heap(c, load_of(c));
 }
 
-static __always_inline u64 load_for(const struct claimant *who, const struct cpu_ctx *c)
-{
-	struct standing peer = { progress_of(c), load_of(c) };
+/* A search, in which each victim that is found is lighter than the last. */
+struct hunt {
+	struct claimant who;
+	u64 under_load; /* what the next has to stay under */
+	s32 victim;	/* or -1 */
+};
 
-	return who->own.load ? load_seen_from(who->own, peer) : peer.load;
-}
-
-__noinline bool is_victim(struct task_struct *p __arg_trusted,
-			  const struct claimant *who __arg_nonnull, s32 cpu)
+/* Returns whether @cpu is now the victim. */
+__noinline bool try_victim(struct task_struct *p __arg_trusted, struct hunt *hunt __arg_nonnull,
+			   s32 cpu)
 {
 	const struct cpu_ctx *c = cpu_ctx(cpu);
+	u64 load;
 
-	return c && is_running(c) && !READ_ONCE(c->shown.claimed) &&
-	       is_victim_of(who, &c->shown.turn, &c->shown.runq, load_for(who, c),
-			    c->shown.clock) &&
-	       may_run_on(p, c);
+	if (!c || !is_running(c))
+		return false;
+	load = load_of(c);
+	if (hunt->who.own.load)
+		load = load_seen_from(hunt->who.own, (struct standing){ progress_of(c), load });
+	if (load >= hunt->under_load || READ_ONCE(c->shown.claimed) ||
+	    !is_victim_of(&hunt->who, &c->shown.turn, &c->shown.runq, load, c->shown.clock) ||
+	    !may_run_on(p, c))
+		return false;
+	hunt->victim = cpu;
+	hunt->under_load = load;
+	return true;
 }
 
 /* The CPU's next enqueue() or tick releases the claim. */
@@ -71,17 +81,6 @@ static __always_inline void release_victim(struct cpu_ctx *c)
 	WRITE_ONCE(c->shown.claimed, false);
 }
 
-/* The lighter of @best, which may be -1, and @cpu if that is a victim. */
-__noinline s32 lighter_victim(struct task_struct *p __arg_trusted,
-			      const struct claimant *who __arg_nonnull, s32 best, s32 cpu)
-{
-	const struct cpu_ctx *c = cpu_ctx(cpu), *other = cpu_ctx(best);
-
-	return c && (!other || load_for(who, c) < load_for(who, other)) && is_victim(p, who, cpu)
-		       ? cpu
-		       : best;
-}
-
 /* The load of the lightest CPU of LLC @index, as the heap has it. */
 static __always_inline u64 least_load(u32 index)
 {
@@ -90,21 +89,20 @@ static __always_inline u64 least_load(u32 index)
 	return llc && READ_ONCE(llc->heap.size) ? victim_key(heap_key(&llc->heap, 0)) : NEVER_NS;
 }
 
-/* A light victim in LLC @index, unclaimed, or -1. */
-__noinline s32 find_victim(struct task_struct *p __arg_trusted,
-			   const struct claimant *who __arg_nonnull, u32 index)
+/* Look in LLC @index. */
+__noinline int hunt_in(struct task_struct *p __arg_trusted, struct hunt *hunt __arg_nonnull,
+		       u32 index)
 {
 	const struct llc_shape *shape = llc_shape(index);
 	struct llc *llc = llc_at(index);
 	u32 size, further = 0;
-	s32 best = -1;
 
 	if (!shape || !llc)
-		return -1;
+		return 0;
 	if (!uses_heap(shape)) {
 		for (u32 i = 0; i < SCAN_CPUS && i < shape->nr_cpus; i++)
-			best = lighter_victim(p, who, best, shape->cpus[i]);
-		return best;
+			try_victim(p, hunt, shape->cpus[i]);
+		return 0;
 	}
 	/* Many wakees at once use up the top, so the second half of a search starts anywhere. */
 	if ((size = READ_ONCE(llc->heap.size)) > SEARCH_LIMIT)
@@ -112,39 +110,35 @@ __noinline s32 find_victim(struct task_struct *p __arg_trusted,
 	for (u32 i = 0; i < SEARCH_LIMIT; i++) {
 		u32 slot = i < SEARCH_LIMIT / 2 ? i : i + further;
 		s32 member = cpu_heap_find(&llc->heap, slot);
-		const struct cpu_ctx *c = cpu_ctx(best);
 
-		/* The heap has nothing further that is much lighter. */
-		if (member < 0 ||
-		    (c && !is_worth_a_move(load_of(c), victim_key(heap_key(&llc->heap, slot)))))
+		/* The heap has nothing further that is lighter. */
+		if (member < 0 || (i && victim_key(heap_key(&llc->heap, slot)) >= hunt->under_load))
 			break;
-		best = lighter_victim(p, who, best, shape->cpus[HEAP_INDEX(member)]);
+		try_victim(p, hunt, shape->cpus[HEAP_INDEX(member)]);
 	}
-	count_by(heap_hits, best >= 0);
-	count_by(heap_misses, best < 0);
+	count_by(heap_hits, hunt->victim >= 0);
+	count_by(heap_misses, hunt->victim < 0);
 	/* A narrow mask may have ruled out all that we tried. */
-	if (best < 0 && p->nr_cpus_allowed < nr_cpus)
-		return lighter_victim(p, who, -1, bpf_cpumask_any_distribute(p->cpus_ptr));
-	return best;
+	if (hunt->victim < 0 && p->nr_cpus_allowed < nr_cpus)
+		try_victim(p, hunt, bpf_cpumask_any_distribute(p->cpus_ptr));
+	return 0;
 }
 
-/* The same from @near: in its LLC, unless another has a CPU that is as good as idle. */
-__noinline s32 find_victim_near(struct task_struct *p __arg_trusted,
-				const struct claimant *who __arg_nonnull,
-				const struct cpu_ctx *near __arg_nonnull)
+/* A victim, unclaimed, or -1. It is in the LLC of @near, unless another has a nearly idle CPU. */
+__noinline s32 find_victim(struct task_struct *p __arg_trusted, struct hunt *hunt __arg_nonnull,
+			   const struct cpu_ctx *near __arg_nonnull)
 {
-	s32 best = find_victim(p, who, near->place.llc);
+	u64 idle_load = hunt->who.share / EQUAL_FACTOR;
 
+	hunt_in(p, hunt, near->place.llc);
+	if (hunt->under_load < idle_load)
+		return hunt->victim;
+	hunt->under_load = idle_load;
 	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
-		const struct cpu_ctx *c = cpu_ctx(best);
 		u32 index = nth_nearest_llc(near, nth);
 
-		if (c && is_nearly_idle(load_of(c), who->share))
-			break;
-		if (is_nearly_idle(least_load(index), who->share) &&
-		    (c = cpu_ctx(find_victim(p, who, index))) &&
-		    is_nearly_idle(load_of(c), who->share))
-			return c->id;
+		if (hunt->under_load == idle_load && least_load(index) < idle_load)
+			hunt_in(p, hunt, index);
 	}
-	return best;
+	return hunt->victim;
 }

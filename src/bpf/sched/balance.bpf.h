@@ -210,11 +210,13 @@ __noinline s32 waiters_victim(struct task_struct *p __arg_trusted,
 			      const struct task_ctx *t __arg_nonnull,
 			      const struct cpu_ctx *c __arg_nonnull)
 {
-	struct claimant who = { .share = EQUAL_FACTOR * load_of(c), .rank = RANK_NORMAL };
+	struct hunt hunt = { { .share = EQUAL_FACTOR * load_of(c), .rank = RANK_NORMAL },
+			     NEVER_NS,
+			     -1 };
 
 	if (is_urgent(&t->account))
-		who = waiters_claim(t, c);
-	return find_victim_near(p, &who, c);
+		hunt.who = waiters_claim(t, c);
+	return find_victim(p, &hunt, c);
 }
 
 /* Ask an idle CPU to pull @p from @c or, if @busy_too, a victim. Returns whether one is coming. */

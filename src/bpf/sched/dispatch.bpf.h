@@ -185,10 +185,17 @@ static __always_inline bool find_task(struct cpu_ctx *c, struct task_ctx *prev, 
 	if (prev && is_urgent(&prev->account) && !c->sched.yielded &&
 	    time_before(now + SLIVER_NS, c->shown.turn.ends_at))
 		return false;
-	/* An urgent task that waits elsewhere goes before its own, if none of those is urgent. */
+	/*
+	 * An urgent task that waits elsewhere goes before its own, if none of those is urgent. A
+	 * CPU that has only just looked is picking so often that it will soon look again.
+	 */
 	if (nr_cpus > 1 && nr_runnable(c) && !READ_ONCE(c->shown.runq.urgent_load) &&
-	    !c->sched.yielded && pull_anywhere(c, now))
-		return true;
+	    !c->sched.yielded &&
+	    !time_in_range(now, c->sched.searched_at, c->sched.searched_at + SLIVER_NS)) {
+		if (pull_anywhere(c, now))
+			return true;
+		c->sched.searched_at = now;
+	}
 	if ((nr_runnable(c) > !!prev || scx_bpf_dsq_nr_queued(queue_of(c)) > 0) &&
 	    pick_own(c, prev, now))
 		return true;

@@ -28,14 +28,14 @@ static bool can_spare_tickless(struct task_struct *p, const struct cpu_ctx *prev
 	       QUANTUM_NS;
 }
 
-/* Claim @prev if @p can take it, unless it can take a far lighter CPU. Returns -1 for none. */
+/* Claim @prev if @p can take it, unless it can take one of half the load. Returns -1 for none. */
 __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 			      const struct task_ctx *t __arg_nonnull,
 			      struct cpu_ctx *prev __arg_nonnull)
 {
 	struct cpu_ctx *home = cpu_ctx(t->cpu), *best;
 	struct account a = t->account;
-	struct claimant who;
+	struct hunt hunt = { .under_load = NEVER_NS, .victim = -1 };
 	struct runq runq;
 	u64 now = clock_now();
 
@@ -45,16 +45,15 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
-	who = claimant_of(&a, &runq, rank_of(t), t->wake.sole, false);
-	who.easy_load = easy_load(&a, &prev->shown.runq);
+	hunt.who = claimant_of(&a, &runq, rank_of(t), t->wake.sole, false);
+	hunt.who.easy_load = easy_load(&a, &prev->shown.runq);
 	/* For an interrupt's wakee, an early start matters more than an even share. */
 	if (a.loan_ns < POOL_NS)
-		who.own = (struct standing){ progress_of(prev), load_of(prev) };
+		hunt.who.own = (struct standing){ progress_of(prev), load_of(prev) };
 
-	best = cpu_ctx(find_victim_near(p, &who, prev));
-	if ((!best || !is_worth_a_move(load_of(prev), load_for(&who, best))) &&
-	    is_victim(p, &who, prev->id))
-		best = prev;
+	if (try_victim(p, &hunt, prev->id))
+		hunt.under_load = hunt.under_load / 2 + 1;
+	best = cpu_ctx(find_victim(p, &hunt, prev));
 	if (best && is_tickless(best) && can_spare_tickless(p, prev, usual_ns(&a)))
 		return -1;
 	return best && claim_victim(best) ? best->id : -1;

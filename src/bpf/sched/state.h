@@ -29,6 +29,7 @@ struct task_wake {
 
 struct cpu_sched {
 	u64 look_at;	   /* when to look at waiters that were left beside an idle CPU, or 0 */
+	u64 searched_at;   /* when it last found no urgent waiter elsewhere */
 	u64 stopped;	   /* the address of the task that made way, until the next one runs */
 	u64 woke_at;	   /* when its current task last woke another */
 	u64 tail_ns;	   /* for which that is then likely to run on */
