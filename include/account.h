@@ -193,12 +193,13 @@ static inline bool must_refuse(const struct account *a, const struct runq *q)
  * first.
  *
  * A task that overruns its request keeps its key, for up to a slice. A light one could preempt it,
- * and must not queue behind it when a third has the CPU. So it counts as having come a slice ago.
+ * and must not queue behind it when a third has the CPU. A closed loop is always short and always
+ * there, and must not pass a frame again and again. So a task counts as having come earlier by as
+ * much as it may borrow.
  */
 static inline void account_line_up(struct account *a, const struct runq *q)
 {
-	a->key = q->level - URGENT_VT + q->served_ns + to_vt(request_ns(a), a->share) -
-		 (is_light(a) ? SLICE_NS : 0);
+	a->key = q->level - URGENT_VT + q->served_ns + to_vt(request_ns(a), a->share) - a->loan_ns;
 }
 
 /*

@@ -34,7 +34,8 @@ struct turn {
 	bool guarded;  /* it has credit, even if that was refused, or is about to sleep */
 	bool serving;  /* it keeps waking tasks */
 	bool shared;   /* with partners, who follow each other with no pick */
-	bool limited;  /* it is under a quota, so the turn ends even if nobody waits */
+	bool awaited; /* by an urgent task that an interrupt has woken, so it is not to be shared */
+	bool limited; /* it is under a quota, so the turn ends even if nobody waits */
 };
 
 /* A boost is for somebody else's sake, so the task's own policy has no say in it. */
@@ -209,6 +210,7 @@ static inline bool is_uncontested(const struct turn *turn, bool rivals)
 static inline bool can_share(const struct turn *turn, enum rank rank, bool rivals, u64 now)
 {
 	return !time_after(now, turn->started_at + QUANTUM_NS) && rank >= turn->rank &&
+	       !turn->awaited &&
 	       at_least(turn->usual_ns, time_delta(now, turn->woke_at)) <= SLICE_NS &&
 	       (!time_after(now + SLIVER_NS, turn->ends_at) || is_uncontested(turn, rivals));
 }

@@ -32,6 +32,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_request_preempts_hogs_that_serve_others).on(4),
     test!(Eight, a_request_is_on_time_though_sleepers_have_emptied_the_pool).on(4),
     test!(Eight, a_frame_has_its_credit_beside_a_closed_loop).on(4),
+    test!(Eight, one_pair_does_not_keep_passing_a_frame).on(1),
     test!(Eight, a_frame_is_no_closed_loop_beside_a_crowd).on(4),
     test!(Eight, equal_sleepers_do_not_stop_each_other).on(4),
     test!(Eight, a_timer_of_the_cpu_does_not_cut_an_urgent_turn_short).on(1),
@@ -142,6 +143,14 @@ fn a_request_is_on_time_though_sleepers_have_emptied_the_pool() -> Result<()> {
 /// Eight pairs take turns, so the frame is due 0.44 of a CPU, and asks for half of that.
 fn a_frame_has_its_credit_beside_a_closed_loop() -> Result<()> {
     let _pairs = generated("shape=calls threads=16 work=150 width=1")?;
+    let frame = Periodic::working(us(17_100), ms(4))?;
+    sleep(ms(100));
+    expect("p50", frame.measure(30)?["p50"], ..5000.0)
+}
+
+/// Each of the two sleeps for half of the time, so both have credit, as the frame has.
+fn one_pair_does_not_keep_passing_a_frame() -> Result<()> {
+    let _pair = generated("shape=calls threads=2 work=150 width=1")?;
     let frame = Periodic::working(us(17_100), ms(4))?;
     sleep(ms(100));
     expect("p50", frame.measure(30)?["p50"], ..5000.0)

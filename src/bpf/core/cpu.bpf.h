@@ -184,7 +184,7 @@ static __always_inline void choose(struct cpu_ctx *c, u64 now)
 {
 	set_cpu_state(c, CPU_CHOSEN);
 	c->shown.turn.ends_at = now + slice_ns;
-	c->shown.turn.shared = c->shown.turn.serving = false;
+	c->shown.turn.shared = c->shown.turn.awaited = c->shown.turn.serving = false;
 }
 
 static __always_inline u64 progress_of(const struct cpu_ctx *c)

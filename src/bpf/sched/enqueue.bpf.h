@@ -49,6 +49,7 @@ __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t 
 	if (!is_held(c) || preempt_mode == MODE_OFF ||
 	    !preempts(&who, &c->shown.turn, &c->shown.runq, now)) {
 		count(preempt_none);
+		c->shown.turn.awaited |= who.loan_ns >= POOL_NS;
 		return false;
 	}
 	/* It has won the CPU, so no pick puts it behind those that have not. */
