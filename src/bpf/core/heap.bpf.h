@@ -111,7 +111,7 @@ __noinline int hunt_in(struct task_struct *p __arg_trusted, struct hunt *hunt __
 		u32 slot = i < SEARCH_LIMIT / 2 ? i : i + further;
 		s32 member = cpu_heap_find(&llc->heap, slot);
 
-		/* The heap has nothing further that is lighter. */
+		/* Slots further on are mostly heavier still. */
 		if (member < 0 || (i && victim_key(heap_key(&llc->heap, slot)) >= hunt->under_load))
 			break;
 		try_victim(p, hunt, shape->cpus[HEAP_INDEX(member)]);
