@@ -32,7 +32,7 @@ struct turn {
 	bool urgent;
 	bool deferred; /* its account is not up to date */
 	bool guarded;  /* it has credit, even if that was refused, or is about to sleep */
-	bool serving;  /* it keeps waking tasks */
+	bool serving;  /* it wakes one task after another */
 	bool shared;   /* with partners, who follow each other with no pick */
 	bool awaited; /* by an urgent task that an interrupt has woken, so it is not to be shared */
 	bool limited; /* it is under a quota, so the turn ends even if nobody waits */
@@ -105,18 +105,40 @@ struct claimant {
 	u64 share;
 	u64 cohort;
 	u32 request_ns;
-	u32 loan_ns;	     /* 0 unless it is urgent */
+	u32 loan_ns;	     /* 0 unless it is urgent, and not patient */
 	u64 most_load;	     /* of a CPU that it may move to */
 	u64 easy_load;	     /* of a CPU that it would rather wait on; see easy_load() */
 	struct standing own; /* of its CPU, if it sees others from there; see load_seen_from() */
 	u8 rank;
-	bool spares_servers;
 	bool in_debt; /* by more than a slice */
 };
 
-/* @q is its own CPU, where it may be @waiting already. It may be the @sole wakee of a hog. */
+/*
+ * A waker that has not slept since a task last woke has not waited for it. If it is producing work
+ * for that task, a preemption for each item costs more than the item, and a wait makes a batch. But
+ * it may be polling for the answer, and then every wait is lost. Only a trial tells them apart.
+ *
+ * So such a wakee is patient, and preempts nobody, while its @doubts are 0 or a power of two. Each
+ * trial that fails puts the next twice as far off, and each that succeeds undoes two of those.
+ */
+static inline bool patience_try(u32 *doubts)
+{
+	bool patient = !(*doubts & (*doubts - 1));
+
+	*doubts += !patient;
+	return patient;
+}
+
+/* A patient task sleeps, @awake_ns after it woke. A short wait proves nothing. */
+static inline void patience_learn(u32 *doubts, const struct account *a, u64 awake_ns)
+{
+	if (awake_ns > a->burst_ns + a->usual_ns)
+		*doubts = a->burst_ns > 2 * a->usual_ns ? *doubts / 4 : at_most(*doubts, 2048) + 1;
+}
+
+/* @q is its own CPU, where it may be @waiting already. */
 static __always_inline struct claimant claimant_of(const struct account *a, const struct runq *q,
-						   enum rank rank, bool sole, bool waiting)
+						   enum rank rank, bool patient, bool waiting)
 {
 	u64 rivals_load = time_delta(q->load, waiting ? a->share : 0);
 
@@ -124,10 +146,9 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 		.share = a->share,
 		.cohort = a->cohort,
 		.request_ns = request_ns(a),
-		.loan_ns = is_urgent(a) ? a->loan_ns : 0,
+		.loan_ns = is_urgent(a) && !patient ? a->loan_ns : 0,
 		.most_load = is_light(a) ? NEVER_NS : rivals_load + a->share / 2,
 		.rank = rank_with(a, rank),
-		.spares_servers = a->loan_ns < POOL_NS && !sole,
 		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
 }
@@ -161,8 +182,7 @@ static inline u64 share_beside(const struct claimant *who, const struct turn *tu
  * Does @who take the CPU at once? Threads of one pool have like bursts, so they never stop each
  * other in the middle of a request or while they hold a lock, and audio still stops any of them.
  * Nor does a closed loop stop a task that serves. That would ruin its batches, and the slowest
- * stage of a pipeline would be the only victim of all the others. But a hog's sole wakee may be all
- * that it waits for.
+ * stage of a pipeline would be the only victim of all the others.
  */
 static __always_inline bool preempts(const struct claimant *who, const struct turn *turn,
 				     const struct runq *q, u64 now)
@@ -172,7 +192,7 @@ static __always_inline bool preempts(const struct claimant *who, const struct tu
 
 	if (who->rank != turn->rank && (who->rank < turn->rank || turn->rank == RANK_IDLE))
 		return who->rank > turn->rank;
-	if (turn->serving && who->spares_servers && !is_nearly_idle(turn->share, share))
+	if (turn->serving && who->loan_ns < POOL_NS && !is_nearly_idle(turn->share, share))
 		return false;
 	if (!turn->guarded)
 		return urgent || (!who->in_debt && is_nearly_idle(turn->share, share));

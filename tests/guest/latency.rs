@@ -38,6 +38,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_timer_of_the_cpu_does_not_cut_an_urgent_turn_short).on(1),
     test!(Eight, a_hog_is_preempted_by_its_own_wakee).on(1),
     test!(Eight, pollers_are_preempted_by_those_that_they_serve).on(4),
+    test!(Eight, consumers_on_a_busy_machine_work_in_batches).on(4),
     test!(Eight, a_waker_that_does_not_sleep_gives_way_at_the_tick).on(1),
     test!(Eight, a_timer_over_its_share_waits_for_ticks_and_not_slices).on(1),
     test!(Eight, work_on_an_idle_cpu_leaves_no_debt).on(4),
@@ -96,6 +97,12 @@ fn urgency_follows_a_request_through_processes() -> Result<()> {
     let line = Line::new()?;
     let _server = line.serve(|| Ok(()))?;
     expect("p50", Periodic::start(ms(20), || line.call())?.measure(50)?["p50"], ..1000.0)
+}
+
+/// A consumer that preempted for each item would find one at a time.
+fn consumers_on_a_busy_machine_work_in_batches() -> Result<()> {
+    expect("items a batch", reports::streams(4, 0)?["batch"], 4.0..)?;
+    expect("items a batch beside hogs", reports::streams(2, 4)?["batch"], 4.0..)
 }
 
 /// Three pollers leave one CPU free, on which all their clients would get about 28 answers a ms.

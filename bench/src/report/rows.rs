@@ -138,6 +138,8 @@ const THIRD_SET: &[Line] = &[
 #[rustfmt::skip]
 const FOUR: &[Line] = &[
     ("poller", "rate", "1000 requests/s", AtLeastTimesEevdf(0.97)),
+    ("streams", "rate", "1000 items/s", AtLeastTimesEevdf(0.97)),
+    ("streams-hogs", "rate", "1000 items/s", AtLeastTimesEevdf(0.97)),
     ("all-batch", "p50", "p50, µs", TimesEevdf(1.1)),
     ("all-cpu-idle", "p50", "p50, µs", TimesEevdf(1.1)),
     ("gc", "p50", "p50, µs", AtMost(2000.0)),

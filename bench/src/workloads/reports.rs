@@ -14,6 +14,8 @@ use crate::task::{Board, Crowd, Policy, Task, cpus, ms, now, us, work};
 
 pub const WORKLOADS: &[Workload] = &[
     ("poller", poller),
+    ("streams", || streams(cpus().len(), 0)),
+    ("streams-hogs", || streams(cpus().len(), cpus().len())),
     ("all-batch", || all_with(Policy::Batch)),
     ("all-cpu-idle", || Cgroup::top()?.with("cpu.idle", 1)?.inside(|| all_with(Policy::Nice(0)))),
     ("gc", gc),
@@ -49,6 +51,39 @@ pub fn poller() -> Result<Figures> {
     })?;
     sleep(ms(100));
     Ok(figures([("rate", rate(&served, ms(300))? / 1e3)]))
+}
+
+/// Producers that each hand small items to a consumer of their own, through a queue of 64. A batch
+/// is what a consumer takes before it finds that empty.
+pub fn streams(pairs: usize, hogs: usize) -> Result<Figures> {
+    let (items, batches, _hogs) = (Board::new(1)?, Board::new(1)?, Crowd::hogs(hogs)?);
+    let pair = |_| {
+        Task::spawn(|| {
+            let (room, ready) = (Semaphore::with(64), Semaphore::default());
+            let queued = AtomicUsize::new(0);
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    loop {
+                        ready.wait();
+                        work(us(10));
+                        items.add(0, 1);
+                        batches.add(0, u64::from(queued.fetch_sub(1, SeqCst) == 1));
+                        room.post();
+                    }
+                });
+                loop {
+                    room.wait();
+                    work(us(20));
+                    queued.fetch_add(1, SeqCst);
+                    ready.post();
+                }
+            })
+        })
+    };
+    let _pairs = Crowd::of(pairs, pair)?;
+    sleep(ms(100));
+    let (per_second, batches) = (rate(&items, ms(200))?, rate(&batches, ms(200))?);
+    Ok(figures([("rate", per_second / 1e3), ("batch", per_second / batches)]))
 }
 
 /// A light task and a hog for each CPU, all with one policy.

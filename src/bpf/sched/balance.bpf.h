@@ -15,7 +15,7 @@
 static __always_inline struct claimant waiters_claim(const struct task_ctx *t,
 						     const struct cpu_ctx *c)
 {
-	return claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.sole, true);
+	return claimant_of(&t->account, &c->shown.runq, rank_of(t), false, true);
 }
 
 static __always_inline bool can_move_to(const struct task_struct *p, const struct cpu_ctx *c)

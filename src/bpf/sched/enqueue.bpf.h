@@ -43,7 +43,8 @@ static __always_inline bool preempt(struct task_struct *p, struct task_ctx *t, s
 __noinline bool contend(struct task_struct *p __arg_trusted, struct task_ctx *t __arg_nonnull,
 			struct cpu_ctx *c __arg_nonnull, bool by_current)
 {
-	struct claimant who = waiters_claim(t, c);
+	struct claimant who =
+		claimant_of(&t->account, &c->shown.runq, rank_of(t), t->wake.patient, true);
 	u64 now = c->shown.clock;
 
 	if (!is_held(c) || preempt_mode == MODE_OFF ||

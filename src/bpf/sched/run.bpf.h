@@ -139,8 +139,10 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 		return;
 	member_sleep(t, c, now);
 	keep_ledger(p, t, now);
+	if (t->wake.patient)
+		patience_learn(&t->wake.doubts, &t->account, time_delta(now, t->wake.at));
 	account_sleep(&t->account);
-	t->wake.yields = t->wake.has_yielded = t->wake.serves = 0;
+	t->wake.yields = t->wake.has_yielded = t->wake.serves = t->wake.patient = 0;
 	tail_end(&t->wake.tail, t->account.burst_ns);
 	warmth_sleep(t, c);
 	home_update(p, t, c);

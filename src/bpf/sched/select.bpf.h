@@ -45,7 +45,7 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	runq = (struct runq){ .level = level_of(home), .load = load_of(home) };
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
-	hunt.who = claimant_of(&a, &runq, rank_of(t), t->wake.sole, false);
+	hunt.who = claimant_of(&a, &runq, rank_of(t), t->wake.patient, false);
 	hunt.who.easy_load = easy_load(&a, &prev->shown.runq);
 	/* For an interrupt's wakee, an early start matters more than an even share. */
 	if (a.loan_ns < POOL_NS)

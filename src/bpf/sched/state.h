@@ -18,11 +18,12 @@ struct task_wake {
 	struct tail tail;
 	s32 partner;	  /* the pid that it woke last */
 	s32 creator;	  /* the pid that forked it */
+	u32 doubts;	  /* see patience_try() */
 	u32 yields;	  /* in a row */
 	u8 ignored;	  /* yields, since the last that was worth a pick */
 	bool has_yielded; /* since it woke */
 	bool gave_way;	  /* by a yield, and has not run since */
-	bool sole;	  /* its waker is a hog that wakes no other task */
+	bool patient;	  /* in this burst */
 	u8 serves;	  /* for so many more ticks, it counts as one that wakes task after task */
 	u8 cause;	  /* left by select_cpu(), since enqueue() may run on another CPU */
 };

@@ -61,12 +61,12 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 		t->wake.cause = CAUSE_PARTNER;
 	else if (waker->wake.tail.from_ns)
 		waker->wake.serves = 2;
-	if (waker->wake.tail.from_ns)
-		WRITE_ONCE(here->shown.turn.serving, true);
-	t->wake.sole =
-		t->wake.cause == CAUSE_PARTNER && !waker->wake.serves && is_hog(&waker->account);
+	WRITE_ONCE(here->shown.turn.serving, waker->wake.serves);
 	waker->wake.partner = p->pid;
 	here->sched.woke_at = clock_now();
+	t->wake.patient = !kin && time_before(waker->wake.at, t->wake.at) &&
+			  !origin_by(t->wake.origin, here->sched.woke_at).at &&
+			  patience_try(&t->wake.doubts);
 	here->sched.tail_ns = tail_begin(&waker->wake.tail,
 					 waker->account.burst_ns +
 						 time_delta(here->sched.woke_at, here->charged_at));

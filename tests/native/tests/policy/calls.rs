@@ -36,7 +36,9 @@ by_reference! {
     is_over = is_slice_over(a: &account) -> bool;
     runway = runway_ns(a: &account, q: &runq) -> u64;
     describe = turn_describe(turn: &mut turn, a: &account, rank: rank, now: u64);
-    claim = claimant_of(a: &account, q: &runq, rank: rank, sole: bool, waiting: bool) -> claimant;
+    claim = claimant_of(a: &account, q: &runq, rank: rank, patient: bool, waiting: bool) -> claimant;
+    try_patience = patience_try(doubts: &mut u32) -> bool;
+    learn_patience = patience_learn(doubts: &mut u32, a: &account, awake_ns: u64);
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, seen_load: u64, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;

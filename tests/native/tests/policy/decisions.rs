@@ -49,12 +49,38 @@ proptest! {
     }
 
     #[test]
-    fn a_closed_loop_spares_a_server(level in moment(), began in moment(), age in 0..6 * MS, sole: bool) {
+    fn a_closed_loop_spares_a_server(level in moment(), began in moment(), age in 0..6 * MS) {
         let (q, now) = (cpu(level, NICE_0), (began | 1).wrapping_add(age));
         let mut client = wakee(&q, NICE_0, MS / 10, 0);
         wake(&mut client, &q, 3 * MS, origin_by(origin { at: began | 1, period_ns: 0 }, now));
         let server = turn { serving: true, ..turn_of(&task(level, NICE_0, 3 * MS), RANK_NORMAL, now) };
-        prop_assert_eq!(takes(&claim(&client, &q, RANK_NORMAL, sole, false), &server, &q, now), sole || age <= 3 * MS);
+        prop_assert_eq!(takes(&claim(&client, &q, RANK_NORMAL, false, false), &server, &q, now), age <= 3 * MS);
+    }
+
+    #[test]
+    fn a_patient_wakee_stops_no_equal(level in moment(), now in moment(), patient: bool) {
+        let q = cpu(level, NICE_0);
+        let who = claim(&wakee(&q, NICE_0, MS / 10, 100 * MS), &q, RANK_NORMAL, patient, false);
+        prop_assert_eq!(takes(&who, &turn_of(&task(level, NICE_0, 3 * MS), RANK_NORMAL, now), &q, now), !patient);
+    }
+
+    /// One burst in eight is long by chance. The task then becomes a consumer, with a batch after each wait.
+    #[test]
+    fn patience_lasts_only_while_waits_make_batches(mut doubts in 0..4096u32, luck in 0..8u32) {
+        let (mut a, mut trials) = (account { usual_ns: MS / 20, ..Default::default() }, 0);
+        let mut patient_wakes = |wakes: u32, batches: bool| (0..wakes).filter(|_| {
+            let patient = try_patience(&mut doubts);
+            trials += u32::from(patient);
+            a.burst_ns = if patient && (batches || trials % 8 == luck) { MS } else { MS / 20 };
+            if patient {
+                learn_patience(&mut doubts, &a, a.burst_ns + 2 * MS);
+            }
+            fall_asleep(&mut a);
+            patient
+        }).count();
+        prop_assert!(patient_wakes(10_000, false) <= 40);
+        patient_wakes(2500, true);
+        prop_assert!(patient_wakes(1000, true) >= 200);
     }
 
     #[test]
