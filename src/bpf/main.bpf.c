@@ -56,7 +56,8 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(now_init)
 		trace_init(c, now);
 		if ((err = scx_bpf_create_dsq(queue_of(c), NUMA_NO_NODE)) ||
 		    (err = scx_bpf_create_dsq(throttled_queue_of(c), NUMA_NO_NODE)) ||
-		    (err = timer_init(i)) || (err = locks_init(i)))
+		    (err = timer_init(&timers, i, on_timer)) ||
+		    (err = timer_init(&lock_watches, i, on_lock_timer)))
 			return err;
 	}
 	return groups_init();

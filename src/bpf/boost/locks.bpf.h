@@ -206,15 +206,3 @@ static __always_inline void locks_wake(struct task_ctx *t, u64 now)
 		t->boost.lent_ns = 0;
 	}
 }
-
-static __always_inline s32 locks_init(u32 cpu)
-{
-	struct lock_watch *watch;
-
-	if (!has_timers)
-		return 0;
-	watch = bpf_map_lookup_elem(&lock_watches, &cpu);
-	if (!watch || bpf_timer_init(&watch->timer, &lock_watches, CLOCK_MONOTONIC))
-		return -ENOMEM;
-	return bpf_timer_set_callback(&watch->timer, on_lock_timer);
-}

@@ -164,14 +164,15 @@ static __always_inline void poll_timers(u64 now)
 		expire_timers(now);
 }
 
-static __always_inline s32 timer_init(u32 cpu)
+/* The value of @map begins with a timer. */
+static __always_inline s32 timer_init(void *map, u32 cpu, void *callback)
 {
-	struct resched_timer *timer;
+	struct bpf_timer *timer;
 
 	if (!has_timers)
 		return 0;
-	timer = bpf_map_lookup_elem(&timers, &cpu);
-	if (!timer || bpf_timer_init(&timer->timer, &timers, CLOCK_MONOTONIC))
+	if (!(timer = bpf_map_lookup_elem(map, &cpu)) ||
+	    bpf_timer_init(timer, map, CLOCK_MONOTONIC))
 		return -ENOMEM;
-	return bpf_timer_set_callback(&timer->timer, on_timer);
+	return bpf_timer_set_callback(timer, callback);
 }
