@@ -111,11 +111,12 @@ static __always_inline const struct llc_shape *llc_shape(u32 index)
 	return bpf_map_lookup_elem(&llc_shapes, &index);
 }
 
+/* Its own is number 0. */
 static u32 nth_nearest_llc(const struct cpu_ctx *c, u32 nth)
 {
-	const struct llc_shape *shape = llc_shape(c->place.llc);
+	const struct llc_shape *shape = nth ? llc_shape(c->place.llc) : NULL;
 
-	return shape ? shape->others[nth % MAX_LLCS] : 0;
+	return shape ? shape->others[(nth - 1) % MAX_LLCS] : c->place.llc;
 }
 
 static __always_inline bool is_nohz_full(const struct cpu_ctx *c)

@@ -134,7 +134,7 @@ __noinline s32 find_victim(struct task_struct *p __arg_trusted, struct hunt *hun
 	if (hunt->under_load < idle_load)
 		return hunt->victim;
 	hunt->under_load = idle_load;
-	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
+	for (u32 nth = 1; nth <= SEARCH_LIMIT && nth < nr_llcs; nth++) {
 		u32 index = nth_nearest_llc(near, nth);
 
 		if (hunt->under_load == idle_load && least_load(index) < idle_load)

@@ -165,7 +165,7 @@ __noinline bool pull_within(struct cpu_ctx *c __arg_nonnull, u32 index, u64 now)
 static __always_inline bool pull_anywhere(struct cpu_ctx *c, u64 now)
 {
 	for (u32 nth = 0; nth <= SEARCH_LIMIT && nth < nr_llcs; nth++) {
-		u32 index = nth ? nth_nearest_llc(c, nth - 1) : c->place.llc;
+		u32 index = nth_nearest_llc(c, nth);
 
 		if (any_listed(index) && pull_within(c, index, now))
 			return true;
@@ -176,9 +176,9 @@ static __always_inline bool pull_anywhere(struct cpu_ctx *c, u64 now)
 /* Would pull_anywhere() find a CPU to look at? */
 static __always_inline bool any_listed_near(const struct cpu_ctx *c)
 {
-	bool any = any_listed(c->place.llc);
+	bool any = false;
 
-	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++)
+	for (u32 nth = 0; nth <= SEARCH_LIMIT && nth < nr_llcs; nth++)
 		any |= any_listed(nth_nearest_llc(c, nth));
 	return any;
 }

@@ -145,7 +145,6 @@ static __always_inline void go_to_sleep(struct task_struct *p, struct task_ctx *
 	t->wake.yields = t->wake.has_yielded = t->wake.serves = t->wake.patient = 0;
 	tail_end(&t->wake.tail, t->account.burst_ns);
 	warmth_sleep(t, c);
-	home_update(p, t, c);
 	exit_sleep(p, t);
 	locks_sleep(p, t, c);
 	power_sleep(p, t, c);
@@ -179,6 +178,7 @@ void BPF_STRUCT_OPS(now_stopping, struct task_struct *p, bool runnable)
 	else
 		charge_last(t, c, now);
 	note_stop(t, c, now);
+	home_update(p, t, c);
 	if (!runnable) {
 		go_to_sleep(p, t, c, now);
 		return;

@@ -29,7 +29,7 @@ __noinline s32 nearest_on(u32 node, const struct cpu_ctx *c __arg_nonnull)
 {
 	u32 nth;
 
-	bpf_for(nth, 0, nr_llcs - 1) {
+	bpf_for(nth, 1, nr_llcs) {
 		const struct llc_shape *shape = llc_shape(nth_nearest_llc(c, nth));
 
 		if (shape && shape->node == node)
@@ -75,22 +75,27 @@ static __always_inline struct cpu_ctx *homeward(struct task_struct *p, const str
 }
 
 /*
- * A CPU of the LLC, among those near @c, that has most idle cores. A tie goes to the nearer. The
- * task that was last started from @here may not show yet, so its LLC is passed over.
+ * A CPU of the LLC, among those near @c, that has most idle cores. A tie goes to the nearer. A
+ * task that has just been started from @here may not show yet, so its LLC is passed over.
  */
 __noinline s32 roomiest(const struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *here __arg_nonnull)
 {
 	u32 most = idle_part(c->id);
+	u64 now = clock_now();
+	s32 last = time_before(now, here->topology.started_at + SLICE_NS)
+			   ? here->topology.started_on
+			   : -1;
 	s32 best = c->id;
 
-	for (u32 nth = 0; nth < SEARCH_LIMIT && nth + 1 < nr_llcs; nth++) {
+	for (u32 nth = 1; nth <= SEARCH_LIMIT && nth < nr_llcs; nth++) {
 		s32 cpu = first_cpu(nth_nearest_llc(c, nth));
-		u32 part = cpu + 1 == here->topology.started_on ? 0 : idle_part(cpu);
+		u32 part = cpu == last ? 0 : idle_part(cpu);
 
 		best = part > most ? cpu : best;
 		most = at_least(most, part);
 	}
-	here->topology.started_on = best + 1;
+	here->topology.started_on = best;
+	here->topology.started_at = now;
 	return best;
 }
 

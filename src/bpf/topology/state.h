@@ -14,6 +14,7 @@ struct cpu_status {
 	bool tickless;	 /* its task is alone on a nohz_full CPU; other CPUs read it */
 	bool wants_core; /* its task should not share the core with idle work; likewise */
 	u64 core_offset; /* of its level, against its sibling's */
-	s32 started_on;	 /* one more than the CPU from which it placed its last new task */
+	u64 started_at;	 /* when it last placed a new task */
+	s32 started_on;	 /* and from which CPU */
 	u32 wakeups;	 /* that this CPU has placed */
 };
