@@ -113,13 +113,20 @@ struct claimant {
 	bool in_debt; /* by more than a slice */
 };
 
+/* Has it slept so briefly, from @since, that its switches add up? Only a closed loop can afford to
+ * wait. */
+static inline bool is_streamed_to(struct origin origin, u64 since, u64 now)
+{
+	return time_before(now, since + SLIVER_NS) && !origin_by(origin, now).at;
+}
+
 /*
- * A waker that has not slept since a task last woke has not waited for it. If it is producing work
- * for that task, a preemption for each item costs more than the item, and a wait makes a batch. But
- * it may be polling for the answer, and then every wait is lost. Only a trial tells them apart.
+ * A waker that wakes one task again and again, with no sleep between, may be producing work for it.
+ * A preemption for each item then costs as much as the item, and a wait makes a batch. But it may
+ * be polling for the answer, and then every wait is lost. Only a trial tells them apart.
  *
- * So such a wakee is patient, and preempts nobody, while its @doubts are 0 or a power of two. Each
- * trial that fails puts the next twice as far off, and each that succeeds undoes two of those.
+ * So such a wakee is patient, and preempts no equal, while its @doubts are 0 or a power of two.
+ * Each trial that fails puts the next twice as far off, and each that succeeds undoes two of those.
  */
 static inline bool patience_try(u32 *doubts)
 {

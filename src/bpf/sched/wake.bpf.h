@@ -64,8 +64,8 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	WRITE_ONCE(here->shown.turn.serving, waker->wake.serves);
 	waker->wake.partner = p->pid;
 	here->sched.woke_at = clock_now();
-	t->wake.patient = !kin && time_before(waker->wake.at, t->wake.at) &&
-			  !origin_by(t->wake.origin, here->sched.woke_at).at &&
+	t->wake.patient = t->wake.cause == CAUSE_PARTNER && waker->wake.tail.from_ns &&
+			  is_streamed_to(t->wake.origin, t->since, here->sched.woke_at) &&
 			  patience_try(&t->wake.doubts);
 	here->sched.tail_ns = tail_begin(&waker->wake.tail,
 					 waker->account.burst_ns +
