@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = &[
     test!(Numa, busy_processes_work_at_home),
     test!(Numa, a_lone_process_comes_home),
     test!(Numa, a_process_goes_to_the_node_of_its_memory_policy),
+    test!(Numa, faults_count_where_they_happen),
     test!(Numa, new_processes_start_where_there_is_most_room),
     test!(Numa, check_says_that_pages_stay_put).once(),
 ];
@@ -105,6 +106,23 @@ fn a_process_goes_to_the_node_of_its_memory_policy() -> Result<()> {
     })?;
     sleep(ms(200));
     expect("its node", board.get(0) as f64, 1.0..)
+}
+
+/// Each process is moved to the other node before it has slept, and most before they meet a tick.
+fn faults_count_where_they_happen() -> Result<()> {
+    let (all, mut at_home) = (cpus(), 0);
+    for _ in 0..6 {
+        let board = Board::new(1)?;
+        let _task = located(&board, 0, || {
+            THIS.pin(&all[CPUS_A_NODE..])?;
+            std::mem::forget(black_box(vec![1u8; 1 << 19]));
+            THIS.pin(&all[..CPUS_A_NODE])?;
+            THIS.pin(&all)
+        })?;
+        sleep(ms(100));
+        at_home += board.get(0);
+    }
+    expect("processes of six that came home", at_home as f64, 6.0..)
 }
 
 /// A kernel thread that runs at the instant of a fork makes its cache look fuller, so this counts.
