@@ -32,7 +32,7 @@ struct turn {
 	bool urgent;
 	bool deferred; /* its account is not up to date */
 	bool guarded;  /* it has credit, even if that was refused, or is about to sleep */
-	bool serving;  /* it wakes one task after another */
+	bool serving;  /* it keeps waking tasks */
 	bool shared;   /* with partners, who follow each other with no pick */
 	bool awaited; /* by an urgent task that an interrupt has woken, so it is not to be shared */
 	bool limited; /* it is under a quota, so the turn ends even if nobody waits */

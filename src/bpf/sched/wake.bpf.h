@@ -59,7 +59,9 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	t->wake.origin = waker->wake.origin;
 	if (waker->wake.partner == p->pid)
 		t->wake.cause = CAUSE_PARTNER;
-	else if (waker->wake.tail.from_ns)
+	/* A hog that wakes only one task may be polling for it; see patience_try(). */
+	if (waker->wake.tail.from_ns &&
+	    (t->wake.cause != CAUSE_PARTNER || !is_hog(&waker->account)))
 		waker->wake.serves = 2;
 	WRITE_ONCE(here->shown.turn.serving, waker->wake.serves);
 	waker->wake.partner = p->pid;
