@@ -75,6 +75,9 @@ static __always_inline void pick_begin(struct pick *pick, u64 level, const struc
 	pick->prev_due = pick_admits(pick, prev);
 	pick->prev_key = key_of(prev);
 	pick->prev_share = settling_share(prev);
+	/* Turns vary a little, so two hogs that had tied would often take two in a row. */
+	if (prev->class == CLASS_FAIR && prev->left_ns >= prev->slice_ns)
+		pick->prev_key += to_vt(SLIVER_NS, prev->share);
 	if (!yields)
 		return;
 	pick->prev_key =
@@ -96,7 +99,8 @@ static inline enum verdict pick_offer(struct pick *pick, const struct account *a
 	if (pick->prev_due && time_before(pick->prev_key, key) && !in_turn)
 		return pick->yielding && !yields && time_after(key, pick->far_key) ? VERDICT_SKIP
 										   : VERDICT_KEEP;
-	if (pick_admits(pick, a) || (pick->yielding && pick->prev_due) ||
+	if (pick_admits(pick, a) ||
+	    (pick->prev_due && (pick->yielding || debt_ns(a, pick->level) <= SLIVER_NS)) ||
 	    (in_turn && debt_ns(a, pick->level) <= QUANTUM_NS))
 		return VERDICT_TAKE;
 	return VERDICT_SKIP;

@@ -113,8 +113,7 @@ struct claimant {
 	bool in_debt; /* by more than a slice */
 };
 
-/* Has it slept so briefly, from @since, that its switches add up? Only a closed loop can afford to
- * wait. */
+/* Is a wakee in a closed loop, and asleep so briefly, from @since, that its switches add up? */
 static inline bool is_streamed_to(struct origin origin, u64 since, u64 now)
 {
 	return time_before(now, since + SLIVER_NS) && !origin_by(origin, now).at;

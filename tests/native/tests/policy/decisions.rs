@@ -168,7 +168,10 @@ proptest! {
         let prev = tasks.remove(0);
         tasks.sort_by_key(deadline);
         let due = |task: &account| !time_after(task.vtime, level);
-        let best = tasks.iter().position(due).filter(|&i| !due(&prev) || deadline(&tasks[i]) <= deadline(&prev));
+        let ties_or_wins = |task: &account| {
+            debt(task, level) <= MS / 8 && deadline(task) <= deadline(&prev) + to_vt(MS / 8, prev.share) as i64
+        };
+        let best = tasks.iter().position(|task| if due(&prev) { ties_or_wins(task) } else { due(task) });
         prop_assert_eq!(choose(level, &prev, 0, &tasks), best);
     }
 

@@ -205,6 +205,23 @@ proptest! {
         prop_assert!(doubles <= 1, "{doubles}");
     }
 
+    /// They start level, and each turn is off by a few microseconds.
+    #[test]
+    fn two_hogs_that_tie_take_single_turns(level in moment(), errors in vec(0..10_000u64, 10)) {
+        let mut cpu = Accounts::new(level, &[0, 0]);
+        cpu.runnable.push(1);
+        cpu.count();
+        let (mut q, [mut prev, mut next]) = (cpu.q, [cpu.tasks[0], cpu.tasks[1]]);
+        for error_ns in errors {
+            charge(&mut prev, &mut q, SLICE - error_ns);
+            renew(&mut prev, &q, SLICE);
+            let mut pick = pick::default();
+            begin(&mut pick, q.level, &prev, 0);
+            prop_assert!(offer(&mut pick, &next, key(&next), false) == verdict::VERDICT_TAKE);
+            (prev, next) = (next, prev);
+        }
+    }
+
     /// The yielder runs for next to nothing, and gives the hog every turn.
     #[test]
     fn yielding_runs_up_neither_credit_nor_debt(level in moment(), nices in [-20..20, -20..20], turns in 1..400) {
