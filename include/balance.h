@@ -40,8 +40,8 @@ static inline s64 progress_correction(struct standing own, struct standing peer)
 
 /*
  * A pull cannot help a CPU whose own tasks are confined there, or are each due all of it, if
- * visitors come and go between two ticks. So to a wakee a peer that is behind looks heavier, and
- * one that is ahead lighter, by a factor of three at half the bound.
+ * visitors come and go between two ticks. So to a task that may move, a peer that is behind looks
+ * heavier, and one that is ahead lighter, by a factor of three at half the bound.
  */
 static inline u64 load_seen_from(struct standing own, struct standing peer)
 {
@@ -162,14 +162,16 @@ struct waiter {
 static __always_inline bool should_pull(const struct standing *own, const struct standing *peer,
 					const struct waiter *w)
 {
-	u64 gap_vt = time_delta(own->progress, peer->progress);
+	u64 gap_vt = time_delta(own->progress, peer->progress), load;
 
 	if (!own->load || w->pressing)
 		return true;
 	/* A far lighter task would take a slice and close no gap, or come in place of a heavier. */
 	if (EQUAL_FACTOR * EQUAL_FACTOR * w->share < w->rival_share)
 		return false;
-	if (own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
+	/* One that is behind is not as light as it seems, and may never be able to make that up. */
+	load = at_least(load_seen_from(*peer, *own), own->load);
+	if (load + load / 8 + w->share + w->share / 2 <= peer->load)
 		return true;
 	/* For fairness, a task comes home at any gap, and leaves only at the bound. */
 	if (w->leaves_home && gap_vt < max_gap_vt(*own, *peer))

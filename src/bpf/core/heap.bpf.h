@@ -42,6 +42,21 @@ static __always_inline void show_if_lighter(struct cpu_ctx *c)
 		update_heap(c, load_of(c));
 }
 
+/* @who is on @c. To an interrupt's urgent wakee, an early start matters more than an even share. */
+static __always_inline void look_from(struct claimant *who, const struct cpu_ctx *c)
+{
+	if (who->loan_ns < POOL_NS)
+		who->own = (struct standing){ progress_of(c), load_of(c) };
+}
+
+static __always_inline u64 load_seen_by(const struct claimant *who, const struct cpu_ctx *c)
+{
+	u64 load = load_of(c);
+
+	return who->own.load ? load_seen_from(who->own, (struct standing){ progress_of(c), load })
+			     : load;
+}
+
 /* A search, in which each victim that is found is lighter than the last. */
 struct hunt {
 	struct claimant who;
@@ -58,9 +73,7 @@ __noinline bool try_victim(struct task_struct *p __arg_trusted, struct hunt *hun
 
 	if (!c || !is_running(c))
 		return false;
-	load = load_of(c);
-	if (hunt->who.own.load)
-		load = load_seen_from(hunt->who.own, (struct standing){ progress_of(c), load });
+	load = load_seen_by(&hunt->who, c);
 	if (load >= hunt->under_load || READ_ONCE(c->shown.claimed) ||
 	    !is_victim_of(&hunt->who, &c->shown.turn, &c->shown.runq, load, c->shown.clock) ||
 	    !may_run_on(p, c))

@@ -15,7 +15,10 @@
 static __always_inline struct claimant waiters_claim(const struct task_ctx *t,
 						     const struct cpu_ctx *c)
 {
-	return claimant_of(&t->account, &c->shown.runq, rank_of(t), false, true);
+	struct claimant who = claimant_of(&t->account, &c->shown.runq, rank_of(t), false, true);
+
+	look_from(&who, c);
+	return who;
 }
 
 static __always_inline bool can_move_to(const struct task_struct *p, const struct cpu_ctx *c)
@@ -44,7 +47,8 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
 		.pressing = (is_urgent(&t->account) &&
-			     is_victim_of(&who, &c->shown.turn, &c->shown.runq, load_of(c), now)) ||
+			     is_victim_of(&who, &c->shown.turn, &c->shown.runq,
+					  load_seen_by(&who, c), now)) ||
 			    (time_after(now, t->since + slice_ns) && is_away(from)),
 	};
 	if (has_nodes && !is_same_node(c, from)) {
@@ -86,7 +90,7 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 	count(steals);
 	count_by(dispatch_stolen, c->place.llc != from->place.llc);
 	if (!nr_runnable(c)) {
-		set_progress(c, peer.progress);
+		set_progress(c, time_later(own.progress, peer.progress));
 	} else if (!t->woken) {
 		account_compensate(&t->account, own, peer);
 		set_progress(c, own.progress + progress_correction(own, peer));
@@ -298,9 +302,9 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		return;
 	update_heap(c, load_of(c));
 	release_victim(c);
-	/* A CPU that has idled has served its tasks as well as any. */
+	/* A CPU that has idled has served its tasks as well as any, and never falls back for it. */
 	if (!time_before(c->shown.idled_at + 2 * tick_ns, now))
-		set_progress(c, READ_ONCE(llc->progress));
+		set_progress(c, time_later(progress_of(c), READ_ONCE(llc->progress)));
 	peer = bpf_get_prandom_u32() % FAR_INTERVAL ? sample_llc(c)
 						    : cpu_ctx(bpf_get_prandom_u32() % nr_cpus);
 	/* What this CPU fell behind by long ago is owed to nobody. */

@@ -47,9 +47,7 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
 	hunt.who = claimant_of(&a, &runq, rank_of(t), t->wake.patient, false);
 	hunt.who.easy_load = easy_load(&a, &prev->shown.runq);
-	/* For an interrupt's wakee, an early start matters more than an even share. */
-	if (a.loan_ns < POOL_NS)
-		hunt.who.own = (struct standing){ progress_of(prev), load_of(prev) };
+	look_from(&hunt.who, prev);
 
 	if (try_victim(p, &hunt, prev->id))
 		hunt.under_load = hunt.under_load / 2 + 1;
@@ -59,10 +57,11 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	return best && claim_victim(best) ? best->id : -1;
 }
 
-/* It has to queue, on @prev if it can. Children spread out, by one comparison each. */
+/* It has to queue, on @prev if it can. Children spread out, by one comparison of loads each. */
 __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 			     const struct cpu_ctx *prev __arg_nonnull, bool fork)
 {
+	struct claimant who = {};
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
 
@@ -73,7 +72,9 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 		other = cpu_ctx(bpf_cpumask_any_distribute(p->cpus_ptr));
 	if (!other || !is_usable(p, other))
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
-	if (other && is_usable(p, other) && (!usable || nr_runnable(other) + 1 < nr_runnable(prev)))
+	look_from(&who, prev);
+	if (other && is_usable(p, other) &&
+	    (!usable || load_seen_by(&who, other) + prev->shown.turn.share < load_of(prev)))
 		return other->id;
 	return prev->id;
 }

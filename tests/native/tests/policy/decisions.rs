@@ -321,6 +321,17 @@ proptest! {
     }
 
     #[test]
+    fn a_cpu_that_is_far_behind_pulls_only_from_one_of_over_twice_its_load(
+        progress in moment(), loads in [share(), share()], share in share(),
+    ) {
+        let own = standing { progress, load: loads[0] };
+        let peer = standing { progress: progress.wrapping_add(1 << 50), load: loads[1] + share };
+        let hog = waiter { share, rival_share: share, ..Default::default() };
+        prop_assert!(!pulls(&own, &peer, &hog) || peer.load > 2 * own.load);
+        prop_assert!(pulls(&own, &peer, &hog) || peer.load < 4 * own.load + 2 * share);
+    }
+
+    #[test]
     fn a_move_costs_twice_what_it_adds_to_a_burst(usual in 1000..MS, cold in 0..MS / 4) {
         let mut learnt = warmth::default();
         for moved in [false, true].repeat(50) {
