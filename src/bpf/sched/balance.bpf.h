@@ -307,9 +307,12 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		set_progress(c, time_later(progress_of(c), READ_ONCE(llc->progress)));
 	peer = bpf_get_prandom_u32() % FAR_INTERVAL ? sample_llc(c)
 						    : cpu_ctx(bpf_get_prandom_u32() % nr_cpus);
-	/* What this CPU fell behind by long ago is owed to nobody. */
+	/*
+	 * What this CPU fell behind by long ago is owed to nobody. But a peer has a say only if its
+	 * waiters could come here, or CPUs that are set apart would lose the gaps between them.
+	 */
 	own = standing_of(c, now);
-	if (peer && nr_runnable(peer) > 1)
+	if (peer && nr_runnable(peer) > 1 && has_waiter_for(peer, c))
 		set_progress(
 			c, own.progress +
 				   time_delta(progress_correction(own, standing_of(peer, now)), 0));
