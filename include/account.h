@@ -66,10 +66,11 @@ struct account {
 	u64 burst_ns; /* run since it woke */
 	u64 usual_ns; /* the average of its bursts, or 0 before the first */
 	u64 slice_ns;
-	u64 left_ns;  /* of that slice */
-	s64 owed_ns;  /* for its changes of CPU; see account_compensate() */
-	u64 loan_ns;  /* it may borrow until the pool has lent this much; see loan_for() */
-	u32 grain_ns; /* the shortest turn that can be ended on time, if that is over a quantum */
+	u64 left_ns;	/* of that slice */
+	s64 owed_ns;	/* for its changes of CPU; see account_compensate() */
+	u64 loan_ns;	/* it may borrow until the pool has lent this much; see loan_for() */
+	u64 light_load; /* of the heaviest CPU on which it would be light */
+	u32 grain_ns;	/* the shortest turn that can be ended on time, if that is over a quantum */
 	enum run_class class;
 };
 
@@ -292,30 +293,36 @@ static inline void account_charge_deferred(struct account *a, struct runq *q, u6
 	}
 }
 
-/* A CPU has run tasks for @busy_ns since its level was @level. */
+/*
+ * A CPU's price is the share that would lately have earned all of it: the load of the tasks that do
+ * not run ahead, divided by the part of the CPU that was left to them. A borrower cannot go by the
+ * load of the moment, which is highest just when it wakes together with others.
+ */
 struct price {
-	u64 level;
 	u64 busy_ns;
+	u64 asked_ns; /* that time, multiplied by their load, where nice 0 is 1 */
+	u64 given_ns; /* the part of it for which they ran */
 };
 
-/* All but the last METER_NS or so is forgotten. */
-static inline void price_charge(struct price *price, u64 level, u64 ran_ns)
+/* The task with @a has run. All but the last METER_NS or so is forgotten. */
+static inline void price_charge(struct price *price, const struct account *a, const struct runq *q,
+				u64 ran_ns)
 {
-	u64 parts = (price->busy_ns += ran_ns) / (METER_NS / 2);
+	bool deferred = a->class == CLASS_DEFERRED;
+	u64 load = time_delta(q->load, q->urgent_load + (deferred ? a->share : 0));
+	u64 span_ns = at_most(ran_ns, METER_NS);
 
-	if (price->busy_ns >= METER_NS)
-		*price = (struct price){ level - time_delta(level, price->level) / parts,
-					 price->busy_ns / parts };
+	price->asked_ns += span_ns * load / NICE_0_SHARE;
+	price->given_ns += deferred || is_urgent(a) ? 0 : span_ns;
+	if ((price->busy_ns += span_ns) >= METER_NS)
+		*price = (struct price){ price->busy_ns / 2, price->asked_ns / 2,
+					 price->given_ns / 2 };
 }
 
-/*
- * A CPU's price is the share that would lately have earned all of it. That is its load, unless the
- * level has stood still for borrowers. A borrower cannot go by the load of the moment, which is
- * highest just when it wakes together with others.
- */
-static inline u64 price_of(struct price price, u64 level)
+/* The quantum keeps one short wait from making the CPU dear. */
+static inline u64 price_of(struct price price)
 {
-	return to_vt(price.busy_ns, time_delta(level, price.level));
+	return to_vt(price.asked_ns, price.given_ns + QUANTUM_NS);
 }
 
 /* For time that the level did not see: it ran in another class, or another task ran for it. */
@@ -415,20 +422,26 @@ static inline struct origin origin_by(struct origin origin, u64 now)
 }
 
 /*
+ * A wakee is light if it wants no more than a quantum, and under half of its part of the CPU. That
+ * part falls with the load, so this is the most at which it is light.
+ */
+static inline u64 light_load(const struct account *a, struct origin origin)
+{
+	if (usual_ns(a) > QUANTUM_NS)
+		return 0;
+	return a->share * at_most(origin.period_ns, NEVER_NS) / at_least(2 * usual_ns(a), 1);
+}
+
+/*
  * How much of the pool a wakee may use. A closed loop never stops borrowing, and a frame must not
  * find the pool empty for that, so it has only half. Nappers can still empty it. So the reserve is
- * for the first quantum of a light task: one that wants no more, and under half of its part of the
- * CPU.
+ * for the first quantum of a light task.
  */
 static inline u64 loan_for(const struct account *a, const struct runq *q, struct origin origin)
 {
-	u64 part_vt = to_vt(origin.period_ns, at_least(q->load, a->share));
-
 	if (!origin.at)
 		return POOL_NS / 2;
-	return usual_ns(a) <= QUANTUM_NS && 2 * to_vt(usual_ns(a), a->share) <= part_vt
-		       ? POOL_NS + RESERVE_NS
-		       : POOL_NS;
+	return at_least(q->load, a->share) <= a->light_load ? POOL_NS + RESERVE_NS : POOL_NS;
 }
 
 /* It has returned to @q. Credit goes only through the pool, so too little for a turn is lost. */
@@ -437,6 +450,7 @@ static inline void account_wake(struct account *a, const struct runq *q, u64 sli
 {
 	a->class = CLASS_FAIR;
 	a->burst_ns = 0;
+	a->light_load = light_load(a, origin);
 	a->loan_ns = loan_for(a, q, origin);
 	account_renew(a, q, slice_ns);
 	if (time_after(a->vtime + to_vt(at_most(request_ns(a), QUANTUM_NS), a->share), q->level)) {

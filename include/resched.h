@@ -153,7 +153,7 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 		.cohort = a->cohort,
 		.request_ns = request_ns(a),
 		.loan_ns = is_urgent(a) && !patient ? a->loan_ns : 0,
-		.most_load = is_light(a) ? NEVER_NS : rivals_load + a->share / 2,
+		.most_load = at_least(is_light(a) ? a->light_load : 0, rivals_load + a->share / 2),
 		.rank = rank_with(a, rank),
 		.in_debt = time_after(a->vtime, q->level) && debt_ns(a, q->level) > SLICE_NS,
 	};
@@ -161,12 +161,12 @@ static __always_inline struct claimant claimant_of(const struct account *a, cons
 
 /*
  * A pool makes one CPU fair, but a heavy task may be due all of its CPU, and would meet a full pool
- * wherever it moved. So a wakee borrows on @own only if no CPU weighs half of what it would pass
- * there. What a light one takes is too little to matter.
+ * wherever it moved. So a wakee borrows on its own CPU only if no other weighs half of what it
+ * would pass there. What a light one takes is too little to matter.
  */
-static inline u64 easy_load(const struct account *a, const struct runq *own)
+static inline u64 easy_load(const struct account *a, u64 seen_load, u64 urgent_load)
 {
-	return is_light(a) ? 0 : time_delta(own->load, own->urgent_load) / 2;
+	return is_light(a) ? 0 : time_delta(seen_load, urgent_load) / 2;
 }
 
 /* Is a CPU with @load as good as idle to a task with @share? */
@@ -182,6 +182,15 @@ static inline bool is_nearly_idle(u64 load, u64 share)
 static inline u64 share_beside(const struct claimant *who, const struct turn *turn)
 {
 	return who->cohort == turn->cohort ? turn->share : who->share;
+}
+
+/*
+ * A task cannot use more than one CPU, so one that is due all of it never makes up for a visit. To
+ * a lighter task it therefore counts again, by as much as it is heavier.
+ */
+static inline u64 excess_share(const struct claimant *who, const struct turn *turn)
+{
+	return who->loan_ns > POOL_NS ? 0 : time_delta(turn->share, share_beside(who, turn));
 }
 
 /*

@@ -36,6 +36,11 @@
 #define WHOLE_PART ((u64)UNIT * UNIT)
 /* How far a load may be too high, and still be made up for. */
 #define MAX_PACE 3
+/*
+ * The debt at which the pace is 1. A group saves up only while its members leave the CPUs to
+ * others. Nobody wanted the time for which one has idled, so a visit from there ends those savings.
+ */
+#define PAR_DEBT_NS (METER_NS * 5 / 4)
 /* A millionth of a nice-0 task. Below it, virtual times would spread too far to compare. */
 #define MIN_SHARE 1
 

@@ -2,7 +2,7 @@
 /* The functions of include/ are inline, so this gives Rust something to link to. */
 #include "pick.h"
 
-_Static_assert(sizeof(struct runq) == 7 * sizeof(u64) && sizeof(struct account) == 11 * sizeof(u64),
+_Static_assert(sizeof(struct runq) == 7 * sizeof(u64) && sizeof(struct account) == 12 * sizeof(u64),
 	       "queue.rs has its own copies of these");
 
 u64 policy_start(void)

@@ -29,6 +29,7 @@ struct Account {
     left_ns: u64,
     owed_ns: u64,
     loan_ns: u64,
+    light_load: u64,
     grain_ns: u32,
     class: u32,
 }

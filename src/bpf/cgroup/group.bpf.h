@@ -109,6 +109,8 @@ struct visit {
 	u32 weight;
 	bool holder; /* the task is not throttled, and another has waited for its lock */
 	bool busy;   /* the task has run for long without a sleep */
+	bool wakes;  /* the member is a task, and is not yet runnable */
+	bool idled;  /* the task's CPU has, since its last visit */
 	bool idle;
 	bool by_group;	  /* the member is a group, and no task */
 	u64 limiter;	  /* the nearest group with a quota */
@@ -157,6 +159,20 @@ __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg
 }
 
 /*
+ * Members that wake together do so one by one, and the first would each find the @load small: n of
+ * them would take 1 + 1/2 + ... + 1/n times the group's share. The group would pay for that, but
+ * they would meanwhile crowd the CPUs of tasks that are due a whole one. So a task @wakes to the
+ * greatest load that it saw in its last burst.
+ */
+static __always_inline u64 load_to_go_by(struct stake *own, u64 load, bool wakes)
+{
+	u64 peak = at_least(own->peak, load);
+
+	own->peak = own->claim ? peak : load;
+	return wakes ? peak : load;
+}
+
+/*
  * The member with the stake @own visits @g, which is then the member. Two CPUs that race may leave
  * a claim stale until the next visit, but exchanges keep the sums exact, so loads never drift.
  */
@@ -174,12 +190,12 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	/* Equals that wake one by one would cap each other's claims, until none were left. */
 	capped = v->busy || v->by_group || (load && load < v->weight);
 	claim = claim_of(v->weight, v->width, load, capped ? usage : 0);
-	load += claim;
+	load = load_to_go_by(own, load + (claim ?: v->weight), v->wakes);
+	if (v->idled)
+		add_debt(g, time_delta(PAR_DEBT_NS, g->debt_ns));
 	pace = pace_of(g->debt_ns);
-	if (claim) {
-		own->load = load;
-		own->part = at_most(claim * pace / load, WHOLE_PART);
-	}
+	own->load = load;
+	own->part = at_most((claim ?: v->weight) * pace / load, WHOLE_PART);
 	__sync_fetch_and_add(&g->claims, claim - __sync_lock_test_and_set(&own->claim, claim));
 	width = v->width - __sync_lock_test_and_set(&own->width, v->width);
 	width = time_delta(__sync_add_and_fetch(&g->width, width), 0);
@@ -193,6 +209,7 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	v->weight = g->weight;
 	v->idle |= g->idle;
 	v->by_group = true;
+	v->wakes = false;
 	if (g->quota.quota_us)
 		link_limiter(v, id);
 	return 0;

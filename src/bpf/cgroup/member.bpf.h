@@ -24,7 +24,7 @@ static bool is_in_cgroup(const struct task_ctx *t)
 __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 		      bool runnable, u64 now)
 {
-	u64 price = load_under(price_of(c->price, level_of(c)), pressure_on(c->id));
+	u64 price = load_under(price_of(c->price), pressure_on(c->id));
 	struct task_member *m = &t->member;
 	struct visit v = {
 		.now = now,
@@ -34,20 +34,18 @@ __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_
 		.share = share_of_weight(t->weight),
 		.weight = t->weight,
 		.holder = t->boost.holder && is_in_load(t),
+		.wakes = t->state <= STATE_ASLEEP,
+		.idled = time_after(c->shown.idled_at, m->stake.at),
 		.busy = t->account.burst_ns >= METER_NS,
 	};
 
-	if (!m->stake.claim)
-		m->least_share = NEVER_NS;
 	visit_groups(m->group, &m->stake, &v);
-	m->least_share = at_most(m->least_share, v.share);
 	m->stake.at = now;
 	m->ran_ns = m->least_ns = 0;
 	m->idle = v.idle;
 	t->account.cohort = cohort_of(m->group, t->weight);
 	m->limiter = v.limiter;
-	if (runnable)
-		set_share(t, c, v.share);
+	set_share(t, c, v.share);
 	return 0;
 }
 
@@ -80,26 +78,6 @@ static __always_inline void member_update(struct task_struct *p, struct task_ctx
 }
 
 /*
- * The members of a group that wake together do so one by one, and the first would each find the
- * load small: n of them would take 1 + 1/2 + ... + 1/n times the group's share. The group would pay
- * for that, but they would meanwhile crowd the CPUs of tasks that are due a whole one. A closed
- * loop does it without end, so a task in one wakes with no more than it had in the thick of its
- * last burst.
- */
-static __always_inline void member_wake(struct task_struct *p, struct task_ctx *t,
-					struct cpu_ctx *c, u64 now)
-{
-	u64 group = t->member.group, least_share = t->member.least_share;
-
-	member_update(p, t, c, SETTLE_NS, now);
-	if (group != ROOT_GROUP && group == t->member.group && !t->wake.origin.at &&
-	    least_share < t->account.share) {
-		t->member.stake.part = t->member.stake.part * least_share / t->account.share;
-		set_share(t, c, least_share);
-	}
-}
-
-/*
  * The same for a waiter, which is queued again if its group changes. One that waits by yielding
  * leaves its group's share to those that have work, as a sleeper does.
  */
@@ -112,7 +90,7 @@ static __always_inline void member_refresh(struct task_ctx *t, struct cpu_ctx *c
 /* Unless it borrows, it pays the load at least, or a CPU with only its own group would be free. */
 static __always_inline void member_charge(struct task_ctx *t, struct cpu_ctx *c, u64 ran_ns)
 {
-	price_charge(&c->price, level_of(c), ran_ns);
+	price_charge(&c->price, &t->account, &c->shown.runq, ran_ns);
 	t->member.ran_ns += ran_ns;
 	if (t->member.group != ROOT_GROUP && !is_borrowing(&t->account, &c->shown.runq))
 		t->member.least_ns += to_ns(ran_ns, load_of(c));

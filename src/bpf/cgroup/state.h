@@ -11,7 +11,8 @@ struct stake {
 	u64 clock;     /* the group's, then */
 	s64 claim;     /* what it has added to the group's load, or 0 */
 	s64 width;     /* and to its width */
-	u64 load;      /* of the group, when it last made a claim */
+	u64 load;      /* of the group, as it last took that to be */
+	u64 peak;      /* the greatest such load in its latest burst */
 	u64 part;      /* of the group's share that this gave it */
 	s64 ahead_ns;  /* what it has used of that share, beyond what its claim accounts for */
 	s64 unclaimed; /* its own part of that meter of the group */
@@ -20,12 +21,11 @@ struct stake {
 struct task_member {
 	u64 serial; /* of the kernel's group that it was last seen in, or 0 to look again */
 	u64 group;
-	u64 limiter;	 /* the nearest group above it with a quota */
-	bool idle;	 /* some group above it has cpu.idle */
-	bool astray;	 /* its own group could not be tracked */
-	u64 ran_ns;	 /* since its last visit */
-	u64 least_ns;	 /* that this costs, in time at the share of nice 0 */
-	u64 least_share; /* since it made its claim */
+	u64 limiter;  /* the nearest group above it with a quota */
+	bool idle;    /* some group above it has cpu.idle */
+	bool astray;  /* its own group could not be tracked */
+	u64 ran_ns;   /* since its last visit */
+	u64 least_ns; /* that this costs, in time at the share of nice 0 */
 	struct stake stake;
 };
 

@@ -51,7 +51,7 @@ static __always_inline void look_from(struct claimant *who, const struct cpu_ctx
 
 static __always_inline u64 load_seen_by(const struct claimant *who, const struct cpu_ctx *c)
 {
-	u64 load = load_of(c);
+	u64 load = load_of(c) + excess_share(who, &c->shown.turn);
 
 	return who->own.load ? load_seen_from(who->own, (struct standing){ progress_of(c), load })
 			     : load;

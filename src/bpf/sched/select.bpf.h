@@ -46,7 +46,8 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 	account_return(&a, &runq, idle_sleep_ns(t, home, now));
 	account_wake(&a, &runq, slice_of(p), trace_origin(t, now));
 	hunt.who = claimant_of(&a, &runq, rank_of(t), t->wake.patient, false);
-	hunt.who.easy_load = easy_load(&a, &prev->shown.runq);
+	hunt.who.easy_load =
+		easy_load(&a, load_seen_by(&hunt.who, prev), prev->shown.runq.urgent_load);
 	look_from(&hunt.who, prev);
 
 	if (try_victim(p, &hunt, prev->id))
@@ -61,9 +62,10 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 			     const struct cpu_ctx *prev __arg_nonnull, bool fork)
 {
-	struct claimant who = {};
+	struct standing own = { progress_of(prev), load_of(prev) };
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
+	u64 load;
 
 	if (usable && !fork)
 		return prev->id;
@@ -72,11 +74,10 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 		other = cpu_ctx(bpf_cpumask_any_distribute(p->cpus_ptr));
 	if (!other || !is_usable(p, other))
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
-	look_from(&who, prev);
-	if (other && is_usable(p, other) &&
-	    (!usable || load_seen_by(&who, other) + prev->shown.turn.share < load_of(prev)))
-		return other->id;
-	return prev->id;
+	if (!other || !is_usable(p, other))
+		return prev->id;
+	load = load_seen_from(own, (struct standing){ progress_of(other), load_of(other) });
+	return !usable || load + prev->shown.turn.share < own.load ? other->id : prev->id;
 }
 
 static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t,

@@ -98,7 +98,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 	t->wake.origin = trace_origin(t, now);
 	locks_wake(t, now);
 	if (home)
-		member_wake(p, t, home, now);
+		member_update(p, t, home, SETTLE_NS, now);
 	power_wake(t, now);
 	t->account.class = deferred ? CLASS_DEFERRED : CLASS_FAIR;
 	set_state(t, c, STATE_WAITING);

@@ -15,7 +15,7 @@ macro_rules! by_reference {
 by_reference! {
     charge = account_charge(a: &mut account, q: &mut runq, ran_ns: u64);
     charge_deferred = account_charge_deferred(a: &mut account, q: &mut runq, ran_ns: u64, rivals: bool);
-    charge_price = price_charge(price: &mut price, level: u64, ran_ns: u64);
+    charge_price = price_charge(price: &mut price, a: &account, q: &runq, ran_ns: u64);
     pay = account_pay(a: &mut account, level: u64, ran_ns: u64);
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
@@ -40,6 +40,7 @@ by_reference! {
     try_patience = patience_try(doubts: &mut u32) -> bool;
     learn_patience = patience_learn(doubts: &mut u32, a: &account, awake_ns: u64);
     takes = preempts(who: &claimant, turn: &turn, q: &runq, now: u64) -> bool;
+    excess = excess_share(who: &claimant, turn: &turn) -> u64;
     is_victim = is_victim_of(who: &claimant, turn: &turn, q: &runq, seen_load: u64, now: u64) -> bool;
     may_follow = can_share(turn: &turn, rank: rank, rivals: bool, now: u64) -> bool;
     share_turn = turn_share(turn: &mut turn, rivals: bool, now: u64);

@@ -120,6 +120,25 @@ proptest! {
     }
 
     #[test]
+    fn a_light_task_seeks_no_victim_on_which_it_would_not_be_light(
+        level in moment(), usual_ns in 1000..=MS / 2, period_ns in MS..1000 * MS, other in NICE_0..1000 * NICE_0,
+    ) {
+        let (own, there) = (cpu(level, 0), cpu(level, other));
+        let who = claim(&wakee(&own, NICE_0, usual_ns, period_ns), &own, RANK_NORMAL, false, false);
+        let hog = turn_of(&task(level, other, 3 * MS), RANK_NORMAL, 0);
+        let is_light_there = 2 * usual_ns * other <= period_ns * NICE_0;
+        prop_assert_eq!(is_victim(&who, &hog, &there, other, 0), is_light_there);
+    }
+
+    #[test]
+    fn a_heavier_task_counts_again_except_to_a_light_one(level in moment(), own in share(), other in share(), light: bool) {
+        let q = cpu(level, own);
+        let who = claim(&wakee(&q, own, MS / 10, u64::from(light) * 100 * MS), &q, RANK_NORMAL, false, false);
+        let hog = turn_of(&task(level, other, 3 * MS), RANK_NORMAL, 0);
+        prop_assert_eq!(excess(&who, &hog), if light { 0 } else { other.saturating_sub(own) });
+    }
+
+    #[test]
     fn a_cpu_that_is_behind_looks_heavier(progress in moment(), own in share(), load in share(), gap_vt in 0..1u64 << 50) {
         let seen = |peer| load_seen_from(standing { progress, load: own }, standing { progress: peer, load });
         prop_assert_eq!(seen(progress), load);
