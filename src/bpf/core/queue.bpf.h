@@ -132,21 +132,30 @@ static __always_inline bool has_waiter_for(const struct cpu_ctx *from, const str
 	return from && from->id != c->id && READ_ONCE(from->shown.usable) >> (u32)c->id % 64 & 1;
 }
 
-/* Have @cpu look for work on @c first. */
-static void ask_to_pull(s32 cpu, const struct cpu_ctx *c, u64 flags)
+/*
+ * Have @cpu look for work on @c first. Returns whether it is still free to.
+ *
+ * No call is lost. A pinned or real-time wakee claims no CPU, so it may get an idle one that has
+ * been claimed. That passes the call on as it leaves idle. If the call comes too late for that, the
+ * exchange makes sure that the caller sees the wakee.
+ */
+static bool ask_to_pull(s32 cpu, const struct cpu_ctx *c, u64 flags)
 {
 	struct cpu_ctx *other = cpu_ctx(cpu);
 
 	if (other && other != c)
-		WRITE_ONCE(other->shown.pull, c->id + 1);
+		__sync_lock_test_and_set(&other->shown.pull, c->id + 1);
 	kick(cpu, flags);
+	return other && !is_held(other) && !is_away(other);
 }
 
-/* Returns the CPU that has asked, or -1. */
-static __always_inline s32 take_pull_request(struct cpu_ctx *c)
+/* Returns the CPU that has asked, if any has. */
+static __always_inline struct cpu_ctx *take_pull_request(struct cpu_ctx *c)
 {
+	if (!READ_ONCE(c->shown.pull))
+		return NULL;
 	WRITE_ONCE(c->shown.claimed, false);
-	return __sync_lock_test_and_set(&c->shown.pull, 0) - 1;
+	return cpu_ctx(__sync_lock_test_and_set(&c->shown.pull, 0) - 1);
 }
 
 /* Move @p, which @it can reach, to @queue. Only from a CPU's own dispatch(). */

@@ -65,12 +65,13 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
-/* Has the timer of @c expired just now, and yet to run? With threadirqs, that takes a thread. */
+/* With threadirqs, a real-time thread runs the timer of @c. Is that all that has taken the CPU? */
 static __always_inline bool is_ringing(const struct cpu_ctx *c, u64 now)
 {
 	u64 rings_at = READ_ONCE(c->timer.rings_at);
 
-	return rings_at && time_in_range(now, rings_at, rings_at + HANDOFF_NS);
+	return rings_at && time_in_range(now, rings_at, rings_at + HANDOFF_NS) &&
+	       nr_real_time(c->id) == 1;
 }
 
 /* A CPU that the first movable task in @queue may use, or -1. */

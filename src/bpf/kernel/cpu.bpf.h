@@ -22,6 +22,13 @@ static __always_inline struct task_struct *current_of(s32 cpu)
 	return rq ? rq->curr : NULL;
 }
 
+static __always_inline u32 nr_real_time(s32 cpu)
+{
+	struct rq *rq = run_queue(cpu);
+
+	return rq ? rq->rt.rt_nr_running : 0;
+}
+
 /* Is @cpu about to leave idle for a real-time task? */
 static __always_inline bool is_being_taken(s32 cpu)
 {

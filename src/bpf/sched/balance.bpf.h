@@ -227,12 +227,13 @@ __noinline s32 waiters_victim(struct task_struct *p __arg_trusted,
 static __always_inline bool call_for_help(struct task_struct *p, const struct task_ctx *t,
 					  const struct cpu_ctx *c, bool busy_too, u64 now)
 {
-	s32 cpu = claim_idle_cpu(p, c, NR_REACHES);
+	s32 cpu;
 
-	if (cpu < 0)
-		return busy_too && ask_busy_cpu(p, c, cpu_ctx(waiters_victim(p, t, c)), now);
-	ask_to_pull(cpu, c, SCX_KICK_IDLE);
-	return true;
+	while ((cpu = claim_idle_cpu(p, c, NR_REACHES)) >= 0 && can_loop) {
+		if (ask_to_pull(cpu, c, SCX_KICK_IDLE))
+			return true;
+	}
+	return busy_too && ask_busy_cpu(p, c, cpu_ctx(waiters_victim(p, t, c)), now);
 }
 
 /*
@@ -247,8 +248,7 @@ static __always_inline void advertise(struct task_struct *p, const struct task_c
 	if (!can_move_to(p, c))
 		return;
 	enlist(c);
-	/* It has only made way for the timer that checks its quota. */
-	if (nr_runnable(c) == 1 && c->shown.turn.limited && is_ringing(c, now))
+	if (nr_runnable(c) == 1 && is_ringing(c, now))
 		return;
 	if (is_worth_waiting(t, c, c, now)) {
 		if (!c->sched.look_at && any_idle(p->cpus_ptr))

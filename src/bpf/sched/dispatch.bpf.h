@@ -212,7 +212,7 @@ static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, 
 	if (take_throttle_check(c, now))
 		release_throttled(c, now + USEC);
 	boost_dispatch(c, now);
-	asker = READ_ONCE(c->shown.pull) ? cpu_ctx(take_pull_request(c)) : NULL;
+	asker = take_pull_request(c);
 	found = (asker && pull_from(c, asker->id, now)) || find_task(c, prev, now);
 	/* It may be busy with another task than the one that called, so it passes the call on. */
 	if (asker && (found || prev))
@@ -279,9 +279,12 @@ void BPF_STRUCT_OPS(now_dispatch, s32 cpu, struct task_struct *prev)
 
 void BPF_STRUCT_OPS(now_update_idle, s32 cpu, bool idle)
 {
-	struct cpu_ctx *c;
+	struct cpu_ctx *c = cpu_ctx(cpu), *asker;
 
-	if (!idle || !(c = cpu_ctx(cpu)))
+	/* It was called, but has got a task with no dispatch(); see ask_to_pull(). */
+	if (c && !idle && (asker = take_pull_request(c)))
+		offer_waiters(asker, NULL, clock_now());
+	if (!c || !idle)
 		return;
 	c->sched.stopped = 0;
 	if (c->heap_load)
