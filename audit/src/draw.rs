@@ -160,6 +160,44 @@ impl Dice {
         }
     }
 
+    /// Hogs on several CPUs but not on all, so that they have to take turns there, or are each due
+    /// a whole one.
+    fn confine_hogs(&mut self) {
+        let width = self.random.usize(2..self.cpus());
+        let first = self.random.usize(..=self.cpus() - width);
+        for hogs in self.scenario.programs.iter_mut().filter(|it| it.shape == Shape::Hogs) {
+            hogs.cpus = Some(Cpus { first, last: first + width - 1 });
+            hogs.threads = self.random.usize(width - 1..3 * width);
+        }
+    }
+
+    /// Real-time tasks that take one part of the machine at one moment, and then the other.
+    fn add_beats(&mut self) {
+        let (cpus, beat) = (self.cpus(), log_uniform(&mut self.random, 2000..=20_000));
+        let border = self.random.usize(1..cpus);
+        for (first, last, beats) in [(0, border - 1, 4), (border, cpus - 1, 7)] {
+            self.scenario.programs.push(Program {
+                name: format!("p{}", self.scenario.programs.len()),
+                shape: Shape::Crowd,
+                work: beat,
+                rest: beat * beats,
+                policy: Class::Fifo,
+                cpus: Some(Cpus { first, last }),
+                ..Program::hogs(last - first + 1)
+            });
+        }
+    }
+
+    /// Cases that independent choices would seldom come to.
+    fn twist(&mut self) {
+        let has_real_time = self.scenario.programs.iter().any(|it| it.policy == Class::Fifo);
+        match self.random.u8(..100) {
+            0..20 if self.cpus() > 2 => self.confine_hogs(),
+            20..35 if self.cpus() > 1 && self.silent && !has_real_time => self.add_beats(),
+            _ => {}
+        }
+    }
+
     fn change(&mut self) -> Option<Change> {
         let every = self.chance(50).then(|| log_uniform(&mut self.random, 2..=400));
         let mut it = Change { at: self.random.u64(100..=900), every, ..Change::default() };
@@ -208,5 +246,6 @@ pub fn scenario(seed: u64) -> Scenario {
         let change = dice.change();
         dice.scenario.changes.extend(change);
     }
+    dice.twist();
     dice.scenario
 }
