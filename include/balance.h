@@ -30,12 +30,24 @@ static inline u64 max_gap_vt(struct standing own, struct standing peer)
 	return to_vt(4 * BALANCE_NS, at_most(own.load, peer.load));
 }
 
-/* What to add to the own progress to bring it within that bound of the peer's. */
-static inline s64 progress_correction(struct standing own, struct standing peer)
+/*
+ * The rest of a gap is owed to nobody, but is forgotten only when it would be paid back. A CPU that
+ * forgets loses its place among all others. Those that affinity keeps behind the rest of the
+ * machine would do so all the time, and then never take turns among themselves.
+ *
+ * So a CPU that is behind forgets when the peer has become the heavier.
+ */
+static inline u64 progress_beside(struct standing own, struct standing peer)
 {
-	s64 gap_vt = time_offset(own.progress, peer.progress);
+	if (own.load + own.load / 8 >= peer.load)
+		return own.progress;
+	return time_later(own.progress, peer.progress - max_gap_vt(own, peer));
+}
 
-	return within(gap_vt, max_gap_vt(own, peer)) - gap_vt;
+/* And one that is ahead does when it takes a task from the peer. */
+static inline u64 progress_after_pull(struct standing own, struct standing peer)
+{
+	return time_earlier(own.progress, peer.progress + max_gap_vt(own, peer));
 }
 
 /*

@@ -93,7 +93,7 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 		set_progress(c, time_later(own.progress, peer.progress));
 	} else if (!t->woken) {
 		account_compensate(&t->account, own, peer);
-		set_progress(c, own.progress + progress_correction(own, peer));
+		set_progress(c, progress_after_pull(own, peer));
 	}
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
@@ -295,7 +295,6 @@ __noinline int offer_waiters(struct cpu_ctx *c __arg_nonnull, struct cpu_ctx *pe
 static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 {
 	struct llc *llc = llc_at(c->place.llc);
-	struct standing own;
 	struct cpu_ctx *peer;
 
 	if (nr_cpus == 1 || !llc)
@@ -307,15 +306,9 @@ static __always_inline void balance_tick(struct cpu_ctx *c, u64 now)
 		set_progress(c, time_later(progress_of(c), READ_ONCE(llc->progress)));
 	peer = bpf_get_prandom_u32() % FAR_INTERVAL ? sample_llc(c)
 						    : cpu_ctx(bpf_get_prandom_u32() % nr_cpus);
-	/*
-	 * What this CPU fell behind by long ago is owed to nobody. But a peer has a say only if its
-	 * waiters could come here, or CPUs that are set apart would lose the gaps between them.
-	 */
-	own = standing_of(c, now);
+	/* A peer has a say only if its waiters could come here. */
 	if (peer && nr_runnable(peer) > 1 && has_waiter_for(peer, c))
-		set_progress(
-			c, own.progress +
-				   time_delta(progress_correction(own, standing_of(peer, now)), 0));
+		set_progress(c, progress_beside(standing_of(c, now), standing_of(peer, now)));
 	/* We get no tick from a CPU that a higher class has. */
 	if (peer && is_away(peer))
 		offer_waiters(peer, c, now);

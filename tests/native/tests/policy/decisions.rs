@@ -336,7 +336,22 @@ proptest! {
         let after = (standing { load: loads[1], ..peer }, standing { load: loads[0] + share, ..own });
         let bounced = pulls(&own, &peer, &hog) && pulls(&after.0, &after.1, &hog);
         prop_assert!(!bounced || gap.unsigned_abs() >= max_gap_vt(own, peer).min(max_gap_vt(after.0, after.1)));
-        prop_assert!((gap + progress_correction(own, peer)).unsigned_abs() <= max_gap_vt(own, peer));
+    }
+
+    /// A CPU that keeps its progress keeps its place among its other peers.
+    #[test]
+    fn a_gap_is_cut_to_its_bound_just_when_it_would_be_paid_back(
+        progress in moment(), gap in offset(), loads in [share(), share()],
+    ) {
+        let own = standing { progress: at(progress, gap), load: loads[0] };
+        let peer = standing { progress, load: loads[1] };
+        let bound = max_gap_vt(own, peer) as i64;
+        prop_assert_eq!(progress_after_pull(own, peer), at(progress, gap.min(bound)));
+        if peer.load <= own.load {
+            prop_assert_eq!(progress_beside(own, peer), own.progress);
+        } else if 4 * peer.load >= 5 * own.load {
+            prop_assert_eq!(progress_beside(own, peer), at(progress, gap.max(-bound)));
+        }
     }
 
     #[test]
