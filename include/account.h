@@ -231,11 +231,12 @@ static inline void pool_rest(struct runq *q, u64 idle_ns)
 
 /*
  * Charge a task for @ran_ns, and move its CPU's level. What it is owed, or owes, is settled with
- * its rivals at half that rate, so that nobody has to wait for all of it at once.
+ * its rivals at half that rate, so that nobody has to wait for all of it at once. If it has none,
+ * its CPU falls behind the others or gets ahead, and so hands the matter on to them.
  */
 static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 {
-	s64 free_ns = q->load > a->share ? within(a->owed_ns, ran_ns / 2) : 0;
+	s64 free_ns = within(a->owed_ns, ran_ns / 2);
 	u64 paid_vt = to_vt(ran_ns - free_ns, a->share), turn_ns = ran_ns + q->deferred_ns;
 	bool borrows = is_borrowing(a, q);
 

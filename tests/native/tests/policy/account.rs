@@ -150,6 +150,16 @@ proptest! {
         }
     }
 
+    /// Its CPU is then as far behind as the one that it came from.
+    #[test]
+    fn a_lone_task_passes_what_it_is_owed_on_to_its_cpu(level in moment(), half in -10_000_000..10_000_000i64) {
+        let (mut own, mut cpu) = (task(level, NICE_0, MS), cpu(level, NICE_0));
+        own.owed_ns = 2 * half;
+        charge(&mut own, &mut cpu, 40 * MS);
+        prop_assert_eq!((own.owed_ns, own.vtime), (0, cpu.level));
+        prop_assert_eq!(time_offset(cpu.level, level), 40_000_000 - 2 * half);
+    }
+
     /// What one busy task loses the others gain, so their lags add up to nothing.
     #[test]
     fn lag_is_conserved_among_busy_tasks(
