@@ -32,14 +32,14 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 			     const struct cpu_ctx *from __arg_nonnull, u64 now)
 {
 	struct claimant who = waiters_claim(t, from);
-	struct standing own, peer;
+	struct standing own = standing_of(c, now), peer = standing_of(from, now);
 	struct waiter w;
 
-	/* It would run at once, ahead of the urgent tasks there, so it has to outweigh them. */
-	if (READ_ONCE(c->shown.runq.urgent_load) >= share_beside(&who, &c->shown.turn))
+	/* It has to outweigh the urgent tasks there, unless a CPU that always has some is far
+	 * ahead. */
+	if (READ_ONCE(c->shown.runq.urgent_load) >= share_beside(&who, &c->shown.turn) &&
+	    time_delta(own.progress, peer.progress) < max_gap_vt(own, peer))
 		return false;
-	own = standing_of(c, now);
-	peer = standing_of(from, now);
 	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
 	if (!is_urgent(&t->account))
 		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
@@ -82,12 +82,17 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 	return c->shown.state == CPU_RESTING || is_better_on(t, c, from, now);
 }
 
-/* @p is now on @c, under its lock. A CPU can take a task only by running it. */
+/*
+ * @t is now on @c, under its lock. A CPU can take a task only by running it, so it picks again at
+ * once if that has passed urgent tasks which outweigh it.
+ */
 static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u64 now)
 {
 	struct standing own = standing_of(c, now), peer = standing_of(from, now);
 
 	count(steals);
+	if (c->shown.runq.urgent_load >= t->account.share)
+		look_again_in(c, 0, now);
 	count_by(dispatch_stolen, c->place.llc != from->place.llc);
 	if (!nr_runnable(c)) {
 		set_progress(c, time_later(own.progress, peer.progress));
