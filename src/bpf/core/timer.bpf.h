@@ -65,13 +65,13 @@ static __always_inline void set_timer(struct cpu_ctx *c, u64 at, u64 now)
 		start_timer(c, at, now);
 }
 
-/* With threadirqs, a real-time thread runs the timer of @c. Is that all that has taken the CPU? */
+/* Has the current task of @c only made way for its timer, which takes a few microseconds? */
 static __always_inline bool is_ringing(const struct cpu_ctx *c, u64 now)
 {
 	u64 rings_at = READ_ONCE(c->timer.rings_at);
 
 	return rings_at && time_in_range(now, rings_at, rings_at + HANDOFF_NS) &&
-	       nr_real_time(c->id) == 1;
+	       is_taken_by_timers(c->id);
 }
 
 /* A CPU that the first movable task in @queue may use, or -1. */

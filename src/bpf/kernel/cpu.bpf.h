@@ -22,11 +22,16 @@ static __always_inline struct task_struct *current_of(s32 cpu)
 	return rq ? rq->curr : NULL;
 }
 
-static __always_inline u32 nr_real_time(s32 cpu)
+extern unsigned long pending_timer_softirq __ksym __weak;
+
+/* With threadirqs, a real-time thread runs the timers. Is that the only one that wants @cpu? */
+__noinline bool is_taken_by_timers(s32 cpu)
 {
+	unsigned long *pending =
+		&pending_timer_softirq ? bpf_per_cpu_ptr(&pending_timer_softirq, cpu) : NULL;
 	struct rq *rq = run_queue(cpu);
 
-	return rq ? rq->rt.rt_nr_running : 0;
+	return pending && *pending && rq && rq->rt.rt_nr_running == 1;
 }
 
 /* Is @cpu about to leave idle for a real-time task? */
