@@ -35,10 +35,13 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 	struct standing own = standing_of(c, now), peer = standing_of(from, now);
 	struct waiter w;
 
-	/* It has to outweigh the urgent tasks there, unless a CPU that always has some is far
-	 * ahead. */
+	/*
+	 * It has to outweigh the urgent tasks there. But a CPU that always has some must not stay
+	 * ahead for that, so at the bound it takes one that its next pick will put behind them.
+	 */
 	if (READ_ONCE(c->shown.runq.urgent_load) >= share_beside(&who, &c->shown.turn) &&
-	    time_delta(own.progress, peer.progress) < max_gap_vt(own, peer))
+	    (is_urgent(&t->account) ||
+	     time_delta(own.progress, peer.progress) < max_gap_vt(own, peer)))
 		return false;
 	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
 	if (!is_urgent(&t->account))
@@ -91,9 +94,9 @@ static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u
 	struct standing own = standing_of(c, now), peer = standing_of(from, now);
 
 	count(steals);
+	count_by(dispatch_stolen, c->place.llc != from->place.llc);
 	if (c->shown.runq.urgent_load >= t->account.share)
 		look_again_in(c, 0, now);
-	count_by(dispatch_stolen, c->place.llc != from->place.llc);
 	if (!nr_runnable(c)) {
 		set_progress(c, time_later(own.progress, peer.progress));
 	} else if (!t->woken) {
