@@ -55,7 +55,7 @@ __noinline int change_group(struct task_struct *p __arg_trusted, struct task_ctx
 	u64 old = t->member.group;
 
 	settle(t, c, false, now);
-	t->member.stake = (struct stake){};
+	t->member.stake = (struct stake){ .at = now };
 	t->member.serial = group_serial_of(p);
 	t->member.group = group_join(task_group_of(p), &t->member.astray, now);
 	group_leave(old);
