@@ -255,6 +255,12 @@ static inline void account_charge(struct account *a, struct runq *q, u64 ran_ns)
 	a->burst_ns += ran_ns;
 	a->left_ns -= at_most(ran_ns, a->left_ns);
 	cap_debt(a, q->level);
+	/*
+	 * That leaves a long slice with a deadline in the past, and all of its rest would go before
+	 * a newcomer. So the slice grows instead, and the task catches up a turn at a time.
+	 */
+	if (a->class == CLASS_FAIR && a->left_ns > SLICE_NS)
+		a->left_ns = at_least(a->left_ns, credit_ns(a, q->level) + SLICE_NS / 2);
 	if (!is_urgent(a))
 		return;
 	if (a->burst_ns > QUANTUM_NS)
