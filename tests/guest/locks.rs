@@ -8,7 +8,6 @@ use std::slice::from_ref;
 #[cfg(target_arch = "x86_64")]
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::thread;
-#[cfg(target_arch = "x86_64")]
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,7 +17,7 @@ use scx_now_bench::sync::Mutex;
 use scx_now_bench::task::{Crowd, Policy, THIS, Task, ms, now, sleep_until, us, usage, work};
 use scx_now_bench::workloads::latency::Periodic;
 use scx_now_bench::workloads::shares::settled;
-use scx_now_bench::workloads::{Figures, locks};
+use scx_now_bench::workloads::{Figures, interrupts, locks};
 
 use crate::harness::{Test, expect, expect_near, n, skip_unless};
 use crate::test;
@@ -30,6 +29,7 @@ pub const TESTS: &[Test] = &[
     test!(Eight, a_low_weight_lock_holder_is_let_finish).on(4),
     test!(Eight, a_pthread_mutex_holder_is_let_finish).on(4),
     test!(Eight, a_long_hold_is_helped_to_its_end).on(1),
+    test!(Counted, a_holder_that_sleeps_is_not_polled),
     #[cfg(target_arch = "x86_64")]
     test!(Eight, the_holder_of_a_32_bit_mutex_is_let_finish).on(4),
     test!(Eight, boosts_earn_a_hog_nothing).on(1).and_eevdf(),
@@ -89,23 +89,41 @@ fn a_pthread_mutex_holder_is_let_finish() -> Result<()> {
     expect("longest", locks::mutex()?["max"], ..LONGEST_US)
 }
 
-/// Boosts give the holder about a seventh of the CPU. At its own share it would take half a minute.
-fn a_long_hold_is_helped_to_its_end() -> Result<()> {
-    let (_hogs, mutex) = (Crowd::hogs(2)?, Mutex::new(libc::PTHREAD_PRIO_NONE));
+/// How long this thread waits for a mutex, which a thread at nice 19 holds during `body`.
+fn wait_behind(body: impl FnOnce() + Send) -> Result<Duration> {
+    let mutex = Mutex::new(libc::PTHREAD_PRIO_NONE);
     let (taken, is_taken) = std::sync::mpsc::channel();
     THIS.set_policy(Policy::Nice(0))?;
     thread::scope(|scope| {
         scope.spawn(|| {
             mutex.hold(|| {
                 drop(taken.send(THIS.set_policy(Policy::Nice(19))));
-                work(ms(200));
+                body();
             })
         });
         is_taken.recv()??;
         let began = now();
         mutex.hold(|| ());
-        expect("the wait, s", (now() - began).as_secs_f64(), 0.2..2.5)
+        Ok(now() - began)
     })
+}
+
+/// Boosts give the holder about a seventh of the CPU. At its own share it would take half a minute.
+fn a_long_hold_is_helped_to_its_end() -> Result<()> {
+    let _hogs = Crowd::hogs(2)?;
+    expect("the wait, s", wait_behind(|| work(ms(200)))?.as_secs_f64(), 0.2..2.5)?;
+    let wait = wait_behind(|| {
+        thread::sleep(ms(200));
+        work(ms(200));
+    })?;
+    expect("if it sleeps first", wait.as_secs_f64(), 0.4..2.7)
+}
+
+/// A look every 3 ms would take 200 interrupts.
+fn a_holder_that_sleeps_is_not_polled() -> Result<()> {
+    let before = interrupts(&["LOC"], 0)?;
+    wait_behind(|| thread::sleep(ms(600)))?;
+    expect("interrupts", interrupts(&["LOC"], 0)? - before, ..100.0)
 }
 
 /// glibc's mutex for i386: its lock, count, owner, kind and users. It waits by that ABI's futex call.

@@ -78,12 +78,33 @@ static bool boost_blocker(const struct task_ctx *t, const struct blockers *b, u6
 	       ask_for_boost(task_struct_at(b->owner)->pid, b->owner, true, now);
 }
 
-/* A kernel lock that nobody waits for was taken without a sleep. */
+/*
+ * A program may sleep for long with a mutex held, and that needs no watching. So the owner is told
+ * to start the watch of @cpu again when it wakes. The exchange orders that against its state.
+ */
+__noinline bool is_owner_awake(s32 pid, u32 cpu)
+{
+	struct task_struct *p = bpf_task_from_pid(pid);
+	struct task_ctx *t;
+	bool awake;
+
+	if (!p)
+		return false;
+	if ((t = task_ctx(p)))
+		__sync_lock_test_and_set(&t->boost.watched_by, cpu + 1);
+	awake = t && (!(READ_ONCE(p->__state) & ~TASK_WAKING) || t->state > STATE_ASLEEP);
+	bpf_task_release(p);
+	return awake;
+}
+
+/* A kernel lock that nobody waits for was taken without a sleep, and may have been freed since. */
 static __always_inline bool is_blocked(const struct task_ctx *t, struct blockers *b)
 {
-	if (t->boost.lock_kind == LOCK_MUTEX || t->boost.lock_kind == LOCK_RWSEM)
+	if (t->boost.lock_kind == LOCK_USER)
+		return is_owner_awake(t->boost.owner, t->cpu);
+	if (t->boost.lock_kind)
 		find_blockers(t->boost.lock, t->boost.lock_kind == LOCK_MUTEX, b);
-	return b->next || t->boost.lock_kind == LOCK_USER;
+	return task_struct_at(b->next)->pid > 0;
 }
 
 /*
@@ -193,11 +214,23 @@ static __always_inline void locks_sleep(struct task_struct *p, struct task_ctx *
 		watch_lock(p, t, c->id, t->boost.lock_kind ? 0 : mutex);
 }
 
+__noinline int resume_watch(struct task_ctx *t __arg_nonnull)
+{
+	u32 cpu = __sync_lock_test_and_set(&t->boost.watched_by, 0) - 1;
+	struct lock_watch *watch = bpf_map_lookup_elem(&lock_watches, &cpu);
+
+	if (watch)
+		watch_locks_in(watch, QUANTUM_NS);
+	return 0;
+}
+
 /* Before the account returns to its CPU @home. A boost cannot have outlasted the sleep. */
 static __always_inline void locks_wake(struct task_ctx *t, u64 now)
 {
 	const struct cpu_ctx *home;
 
+	if (READ_ONCE(t->boost.watched_by))
+		resume_watch(t);
 	if (t->boost.lock_kind == LOCK_USER)
 		t->boost.lock_kind = LOCK_NONE;
 	if (t->boost.lent_ns && (home = cpu_ctx(t->cpu))) {

@@ -3,10 +3,12 @@
 #pragma once
 
 struct task_boost {
-	bool holder;   /* its boost is for a lock, and takes it past its quota */
-	bool outside;  /* it holds no kernel lock, and has not run since that was seen */
-	bool has_exit; /* it has an entry in the map of that name */
-	u32 faults;    /* one more than its count of page faults when it was last outside, or 0 */
+	bool holder;	/* its boost is for a lock, and takes it past its quota */
+	bool outside;	/* it holds no kernel lock, and has not run since that was seen */
+	bool has_exit;	/* it has an entry in the map of that name */
+	u32 faults;	/* one more than its count of page faults when it was last outside, or 0 */
+	u32 watched_by; /* one more than the CPU whose timer has last found it to own a mutex, or 0
+			 */
 
 	/* The lock that it waits for. */
 	enum {

@@ -40,6 +40,13 @@ struct blockers {
 	u64 owner;
 };
 
+static void *first_entry(struct list_head *list)
+{
+	struct list_head *first = BPF_CORE_READ(list, next);
+
+	return first == list ? NULL : first;
+}
+
 static void find_mutex_blockers(struct mutex *mutex, struct blockers *out)
 {
 	struct mutex_waiter *first;
@@ -47,7 +54,7 @@ static void find_mutex_blockers(struct mutex *mutex, struct blockers *out)
 	if (bpf_core_field_exists(mutex->first_waiter))
 		first = BPF_CORE_READ(mutex, first_waiter);
 	else
-		first = (void *)BPF_CORE_READ((struct mutex___list *)mutex, wait_list.next);
+		first = first_entry(&((struct mutex___list *)mutex)->wait_list);
 	out->next = (u64)BPF_CORE_READ(first, task);
 	out->owner = BPF_CORE_READ(mutex, owner.counter) & ~OWNER_FLAGS;
 }
@@ -60,7 +67,7 @@ static void find_rwsem_blockers(struct rw_semaphore *rwsem, struct blockers *out
 	if (bpf_core_field_exists(rwsem->first_waiter))
 		first = BPF_CORE_READ(rwsem, first_waiter);
 	else
-		first = (void *)BPF_CORE_READ((struct rw_semaphore___list *)rwsem, wait_list.next);
+		first = first_entry(&((struct rw_semaphore___list *)rwsem)->wait_list);
 	out->next = (u64)BPF_CORE_READ(first, task);
 	if (BPF_CORE_READ(rwsem, count.counter) & ~RWSEM_WAITER_FLAGS)
 		out->owner = BPF_CORE_READ(rwsem, owner.counter) & ~OWNER_FLAGS;

@@ -5,6 +5,7 @@
 #include "cpu.bpf.h"
 
 #define TASK_UNINTERRUPTIBLE 0x002
+#define TASK_WAKING 0x200
 #define TASK_NOLOAD 0x400
 #define TASK_NEW 0x800
 #define NICE_0_PRIO 120
