@@ -24,7 +24,7 @@ static bool is_in_cgroup(const struct task_ctx *t)
 __noinline int settle(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
 		      bool runnable, u64 now)
 {
-	u64 price = load_under(price_of(c->price), pressure_on(c->id));
+	u64 price = load_under(price_of(&c->price), pressure_on(c->id));
 	struct task_member *m = &t->member;
 	struct visit v = {
 		.now = now,

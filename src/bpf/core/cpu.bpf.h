@@ -248,7 +248,7 @@ static s32 cpu_init(struct cpu_ctx *c, u32 cpu, u64 now)
 		return -ENOENT;
 	c->place = *place;
 	c->id = cpu;
-	c->shown.runq.level = VTIME_START;
+	c->price.level = c->shown.runq.level = VTIME_START;
 	c->shown.clock = c->charged_at = c->shown.idled_at = c->shown.turn.ends_at = now;
 	return 0;
 }

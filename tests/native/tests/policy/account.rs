@@ -54,24 +54,31 @@ fn event() -> impl Strategy<Value = Event> {
 proptest! {
     #![proptest_config(seeded(4000))]
 
-    /// A rival borrows `lent` parts in four of the CPU. Its own share is no part of the price.
+    /// A rival borrows `lent` parts in four of the CPU. Its own share is no part of the price. The
+    /// level may move faster than the load says, if tasks leave with credit.
     #[test]
-    fn a_price_is_the_load_over_the_part_that_is_not_lent(load in 1u64 << 10..1 << 30, rival in share(), lent in 0..3u64) {
-        let (mut price, hog, alone) = (price::default(), task(0, load, 3 * MS), cpu(0, load));
-        let (borrower, both) = (wakee(&alone, rival, MS, 0), runq { urgent_load: rival, ..cpu(0, load + rival) });
+    fn a_price_is_the_load_over_the_part_that_is_not_lent(
+        level in moment(), load in 1u64 << 10..1 << 30, rival in share(), lent in 0..3u64, haste in 1..4u64,
+    ) {
+        let (mut price, hog, mut alone) = (price { level, ..price::default() }, task(level, load, 3 * MS), cpu(level, load));
+        let borrower = wakee(&alone, rival, MS, 0);
         prop_assume!(urgent(&borrower));
         for step in 0..400 {
-            let (who, q) = if step % 4 < lent { (&borrower, &both) } else { (&hog, &alone) };
-            charge_price(&mut price, who, q, MS / 4);
+            if step % 4 < lent {
+                charge_price(&mut price, &borrower, &runq { urgent_load: rival, load: load + rival, ..alone }, MS / 4);
+            } else {
+                alone.level = alone.level.wrapping_add(haste * to_vt(MS / 4, load));
+                charge_price(&mut price, &hog, &alone, MS / 4);
+            }
         }
-        prop_assert!((price_of(price) as f64 * (4 - lent) as f64 / (4 * load) as f64 - 1.0).abs() < 0.07);
+        prop_assert!((priced(&price) as f64 * (haste * (4 - lent)) as f64 / (4 * load) as f64 - 1.0).abs() < 0.07);
     }
 
     #[test]
     fn a_cpu_with_only_urgent_tasks_costs_nothing(share in share(), ran_ns in vec(0..100 * MS, 1..20)) {
         let (mut price, q) = (price::default(), runq { urgent_load: share, ..cpu(0, share) });
         ran_ns.iter().for_each(|&ns| charge_price(&mut price, &wakee(&q, share, MS / 10, 0), &q, ns));
-        prop_assert_eq!(price_of(price), 0);
+        prop_assert_eq!(priced(&price), 0);
     }
 
     #[test]

@@ -16,6 +16,7 @@ by_reference! {
     charge = account_charge(a: &mut account, q: &mut runq, ran_ns: u64);
     charge_deferred = account_charge_deferred(a: &mut account, q: &mut runq, ran_ns: u64, rivals: bool);
     charge_price = price_charge(price: &mut price, a: &account, q: &runq, ran_ns: u64);
+    priced = price_of(price: &price) -> u64;
     pay = account_pay(a: &mut account, level: u64, ran_ns: u64);
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
