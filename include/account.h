@@ -207,6 +207,9 @@ static inline void account_line_up(struct account *a, const struct runq *q)
  * The pool's side of a charge. A sleeper that was refused, or is in a closed loop, is using the
  * sleepers' share, so its time repays only what is beyond its own reach. Two
  * partners would otherwise take turns to borrow and to repay, and have that share twice.
+ *
+ * A turn may overdraw the pool, where only a tick can end it. More of that is kept than the last
+ * moments of the turn can repay, or each would make room for the next.
  */
 static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_ns, bool borrows)
 {
@@ -218,7 +221,7 @@ static inline void pool_charge(struct runq *q, const struct account *a, u64 ran_
 		q->sleepers_load =
 			(q->sleepers_load * SLICE_NS + load * span_ns) / (SLICE_NS + span_ns);
 	if (borrows)
-		q->lent_ns = at_most(q->lent_ns + ran_ns, POOL_NS + RESERVE_NS);
+		q->lent_ns = at_most(q->lent_ns + ran_ns, POOL_NS + RESERVE_NS + SLIVER_NS);
 	else if (owed_ns)
 		q->lent_ns -= at_most(to_ns(to_vt(ran_ns, q->load), q->sleepers_load), owed_ns);
 }

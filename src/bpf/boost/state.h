@@ -7,8 +7,7 @@ struct task_boost {
 	bool outside;	/* it holds no kernel lock, and has not run since that was seen */
 	bool has_exit;	/* it has an entry in the map of that name */
 	u32 faults;	/* one more than its count of page faults when it was last outside, or 0 */
-	u32 watched_by; /* one more than the CPU whose timer has last found it to own a mutex, or 0
-			 */
+	u32 watched_by; /* one more than the CPU that last found it to own a mutex, or 0 */
 
 	/* The lock that it waits for. */
 	enum {

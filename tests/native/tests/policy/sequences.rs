@@ -120,6 +120,23 @@ proptest! {
         }
     }
 
+    /// A tick charges each turn, and the pick that follows it charges a little more.
+    #[test]
+    fn light_tasks_that_overrun_stop_at_an_empty_pool(level in moment(), tick in MS..10 * MS, rest in 1..MS / 10) {
+        let (mut q, mut ahead_ns) = (cpu(level, 2 * NICE_0), 0);
+        for _ in 0..100 {
+            let mut light = wakee(&q, NICE_0 / 64, MS / 20, 1000 * MS);
+            if !urgent(&light) {
+                break;
+            }
+            q.urgent_load = light.share;
+            charge(&mut light, &mut q, tick);
+            charge(&mut light, &mut q, rest);
+            ahead_ns += tick;
+        }
+        prop_assert!((20 * MS..40 * MS).contains(&ahead_ns), "{ahead_ns}");
+    }
+
     /// Whichever of two partners is picked, they hand the CPU back and forth for a quantum.
     #[test]
     fn partners_make_no_credit(level in moment(), nice in -5..=5, burst_ns in 5_000..200_000u64) {
