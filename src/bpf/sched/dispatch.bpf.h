@@ -214,9 +214,14 @@ static __always_inline bool find_work(struct cpu_ctx *c, struct task_ctx *prev, 
 	boost_dispatch(c, now);
 	asker = take_pull_request(c);
 	found = (asker && pull_from(c, asker->id, now)) || find_task(c, prev, now);
-	/* It may be busy with another task than the one that called, so it passes the call on. */
+	/*
+	 * It may be busy with another task than the one that called, so it passes the call on. If
+	 * it stays idle, no update_idle() follows to make it look once more.
+	 */
 	if (asker && (found || prev))
 		offer_waiters(asker, NULL, now);
+	else if (asker)
+		kick(c->id, SCX_KICK_IDLE);
 	return found;
 }
 
