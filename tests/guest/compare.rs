@@ -218,8 +218,8 @@ fn compare_says_when_there_was_no_load() -> Result<()> {
 
 fn compare_puts_another_scheduler_in_the_kernels_place() -> Result<()> {
     let (_hog, before) = (Task::hog()?, scheduler::attachments());
-    let report = compare("2 --with 'scx_now_user -s 5000'")?;
-    ensure!(report["against"] == "scx_now_user -s 5000", "{report}");
+    let report = compare("2 --with 'scx_now -s 5000'")?;
+    ensure!(report["against"] == "scx_now -s 5000", "{report}");
     ensure!(report["conclusion"].is_string() && scheduler::state() == "disabled", "{report}");
     expect("attachments", (scheduler::attachments() - before) as f64, 5.0..=5.0)?;
     let text = shell("scx_now --compare 2 --with false 2>&1; true")?;
