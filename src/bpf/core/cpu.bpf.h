@@ -7,6 +7,7 @@
 
 #include "../kernel/task.bpf.h"
 #include "cpu_heap.h"
+#include "price.h"
 
 #include "../boost/state.h"
 #include "../cgroup/state.h"

@@ -157,7 +157,6 @@ proptest! {
         }
     }
 
-    /// Its CPU is then as far behind as the one that it came from.
     /// However far the level has got ahead of it, a newcomer with a short request goes first.
     #[test]
     fn a_long_slice_has_no_deadline_in_the_past(level in moment(), credit in 0..100 * MS, left in 5 * MS..100 * MS, ran in 1..MS) {
@@ -168,6 +167,7 @@ proptest! {
         prop_assert!(time_after(key(&hog), cpu.level.wrapping_add(MS)));
     }
 
+    /// Its CPU is then as far behind as the one that it came from.
     #[test]
     fn a_lone_task_passes_what_it_is_owed_on_to_its_cpu(level in moment(), half in -10_000_000..10_000_000i64) {
         let (mut own, mut cpu) = (task(level, NICE_0, MS), cpu(level, NICE_0));
