@@ -35,19 +35,13 @@ static inline u64 max_gap_vt(struct standing own, struct standing peer)
  * forgets loses its place among all others. Those that affinity keeps behind the rest of the
  * machine would do so all the time, and then never take turns among themselves.
  *
- * So a CPU that is behind forgets when the peer has become the heavier.
+ * So the CPU that is behind forgets when the peer has become the heavier.
  */
 static inline u64 progress_beside(struct standing own, struct standing peer)
 {
 	if (own.load + own.load / 8 >= peer.load)
 		return own.progress;
 	return time_later(own.progress, peer.progress - max_gap_vt(own, peer));
-}
-
-/* And one that is ahead does when it takes a task from the peer. */
-static inline u64 progress_after_pull(struct standing own, struct standing peer)
-{
-	return time_earlier(own.progress, peer.progress + max_gap_vt(own, peer));
 }
 
 /*
@@ -174,16 +168,14 @@ struct waiter {
 static __always_inline bool should_pull(const struct standing *own, const struct standing *peer,
 					const struct waiter *w)
 {
-	u64 gap_vt = time_delta(own->progress, peer->progress), load;
+	u64 gap_vt = time_delta(own->progress, peer->progress);
 
 	if (!own->load || w->pressing)
 		return true;
 	/* A far lighter task would take a slice and close no gap, or come in place of a heavier. */
 	if (EQUAL_FACTOR * EQUAL_FACTOR * w->share < w->rival_share)
 		return false;
-	/* One that is behind is not as light as it seems, and may never be able to make that up. */
-	load = at_least(load_seen_from(*peer, *own), own->load);
-	if (load + load / 8 + w->share + w->share / 2 <= peer->load)
+	if (own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)
 		return true;
 	/* For fairness, a task comes home at any gap, and leaves only at the bound. */
 	if (w->leaves_home && gap_vt < max_gap_vt(*own, *peer))
@@ -195,7 +187,7 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 }
 
 /*
- * A task that is pulled from a CPU that is behind has had less than its new neighbours by the
+ * A busy task that leaves a CPU that is behind has had less than its new neighbours by the
  * gap, and is owed that. The other way it owes as much, or going to and fro would make credit.
  */
 static inline void account_compensate(struct account *a, struct standing to, struct standing from)

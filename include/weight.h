@@ -13,7 +13,7 @@
  *
  * A group's load is an estimate, since its members come and go faster than they may say so. It is
  * the sum of the claims of those that have said that they are runnable, and an average of the
- * weight that child groups have used beyond those.
+ * weight that child groups have used between their claims.
  *
  * Invariant: a group pays for what it has really had.
  *
@@ -139,4 +139,29 @@ static inline u64 claim_of(u32 weight, u64 width, u64 others, u64 usage)
 	if (width >= usage)
 		return weight;
 	return at_most(others * (width + width / 8) / (usage - width) + 1, weight);
+}
+
+/* What a member's time takes of its group's share, in WHOLE_PARTs. */
+struct part {
+	u64 whole;   /* if it uses all of its own share */
+	u64 per_cpu; /* the most for each CPU that it uses */
+};
+
+/* A member of @weight claims @claim of the @load, for @width CPUs. */
+static inline struct part part_of(u32 weight, u64 claim, u64 width, u64 load, u64 pace)
+{
+	return (struct part){
+		at_most(weight * pace / at_least(load, weight), WHOLE_PART),
+		claim < weight ? claim * pace / load * UNIT / width : UNIT * WHOLE_PART,
+	};
+}
+
+/*
+ * A member has run for @ran_ns, which at its CPUs' prices takes @due_ns of its own share. Returns
+ * how long that takes of the group's. One that has more weight than it can use drives up the price
+ * of its CPUs, and its siblings would pay for that. So it never pays more than it has claimed.
+ */
+static inline u64 part_used_ns(struct part part, u64 due_ns, u64 ran_ns)
+{
+	return at_most(at_most(due_ns, NEVER_NS) * part.whole, ran_ns * part.per_cpu) / WHOLE_PART;
 }

@@ -24,7 +24,7 @@ struct group {
 	s64 debt_ns;   /* see weight.h */
 	s64 claims;    /* of its members that are runnable */
 	s64 width;     /* the CPUs that those can use, in UNITs */
-	s64 unclaimed; /* a meter of the weight that child groups have used beyond those */
+	s64 unclaimed; /* a meter of the weight that child groups have used between those */
 	s64 usage;     /* a meter of CPUs */
 	struct stake stake;
 	u64 next_limiter; /* the nearest group above with a quota, if this one has one */
@@ -105,6 +105,7 @@ struct visit {
 	u64 ran_ns;
 	u64 due_ns; /* how long that takes at its share */
 	u64 width;  /* 0 unless it is runnable */
+	u64 usage;  /* of a member that is a group, in UNITs */
 	u64 share;
 	u32 weight;
 	bool holder; /* the task is not throttled, and another has waited for its lock */
@@ -132,30 +133,35 @@ static __always_inline void link_limiter(struct visit *v, u64 id)
  * A member tells @g what it has used. When its claim ends, the group's debt is corrected by the
  * difference. A busy task's claim is exact, since its own account makes up any difference later.
  * Returns the load of the other members.
- *
- * What a child group has used beyond its claim stays in the load for a while. Otherwise its
- * siblings would have all of the share while it sleeps, and raise the price that it pays.
  */
 __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg_nonnull,
 			  struct visit *v __arg_nonnull)
 {
-	u64 span_ns = time_delta(v->now, __sync_lock_test_and_set(&own->at, v->now));
 	u64 clock = READ_ONCE(g->clock), claim = READ_ONCE(own->claim);
 	u64 clock_span = time_delta(clock, __sync_lock_test_and_set(&own->clock, clock));
-	s64 over_ns, unclaimed = 0;
 
-	v->due_ns = at_most(v->due_ns, NEVER_NS) * own->part / WHOLE_PART;
+	v->due_ns = part_used_ns(own->part, v->due_ns, v->ran_ns);
 	__sync_fetch_and_add(&own->ahead_ns, v->due_ns - claim * clock_span / WHOLE_PART);
-	if (v->busy && claim) {
+	if (v->busy && claim)
 		own->ahead_ns = 0;
-	} else if (!claim || !v->width) {
-		add_debt(g, over_ns = __sync_lock_test_and_set(&own->ahead_ns, 0));
-		unclaimed = v->by_group ? at_most(time_delta(over_ns, 0), METER_NS) * own->load : 0;
-		__sync_fetch_and_add(&g->unclaimed, unclaimed);
-	}
-	own->unclaimed += unclaimed - meter_decay(own->unclaimed, span_ns);
+	else if (!claim || !v->width)
+		add_debt(g, __sync_lock_test_and_set(&own->ahead_ns, 0));
 	__sync_fetch_and_add(&g->usage, v->ran_ns);
 	return time_delta(g->claims, claim) + time_delta(g->unclaimed, own->unclaimed) / METER_NS;
+}
+
+/*
+ * Tasks that switch quickly say only now and then that they are runnable, so their group has no
+ * claim for most of the time that they run. Its siblings would then have all of the share. So
+ * between two claims it counts in the load with the @weight that earns what it has been using.
+ */
+static __always_inline void fill_gap(struct group *g, struct stake *own, u64 weight, u64 now)
+{
+	u64 span_ns = time_delta(now, __sync_lock_test_and_set(&own->at, now));
+	u64 amount = own->claim ? 0 : weight * meter_decay(METER_NS, span_ns);
+
+	__sync_fetch_and_add(&g->unclaimed, amount);
+	own->unclaimed += amount - meter_decay(own->unclaimed, span_ns);
 }
 
 /*
@@ -179,7 +185,7 @@ static __always_inline u64 load_to_go_by(struct stake *own, u64 load, bool wakes
 __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *own __arg_nonnull,
 			   struct visit *v __arg_nonnull)
 {
-	u64 claim, load, pace, usage;
+	u64 claim, used, load, pace, usage;
 	s64 width;
 	bool capped;
 
@@ -190,12 +196,14 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	/* Equals that wake one by one would cap each other's claims, until none were left. */
 	capped = v->busy || v->by_group || (load && load < v->weight);
 	claim = claim_of(v->weight, v->width, load, capped ? usage : 0);
-	load = load_to_go_by(own, load + (claim ?: v->weight), v->wakes);
+	used = claim_of(v->weight, v->usage, load, usage);
+	fill_gap(g, own, used, v->now);
+	used = claim ?: used ?: v->weight;
+	load = load_to_go_by(own, load + used, v->wakes);
 	if (v->idled)
 		add_debt(g, time_delta(PAR_DEBT_NS, g->debt_ns));
 	pace = pace_of(g->debt_ns);
-	own->load = load;
-	own->part = at_most((claim ?: v->weight) * pace / load, WHOLE_PART);
+	own->part = part_of(v->weight, used, claim ? v->width : v->usage, load, pace);
 	__sync_fetch_and_add(&g->claims, claim - __sync_lock_test_and_set(&own->claim, claim));
 	width = v->width - __sync_lock_test_and_set(&own->width, v->width);
 	width = time_delta(__sync_add_and_fetch(&g->width, width), 0);
@@ -206,6 +214,7 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	if (g->quota.quota_us && v->holder &&
 	    time_after(quota_step_at(&g->quota, g->paid_at), v->now))
 		v->share = share_of_weight(g->weight);
+	v->usage = usage;
 	v->weight = g->weight;
 	v->idle |= g->idle;
 	v->by_group = true;

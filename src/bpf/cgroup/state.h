@@ -2,19 +2,21 @@
 /* What cgroup/ keeps in each task and CPU. */
 #pragma once
 
+#include "weight.h"
+
 /* The root has no entry, and its tasks never visit one. */
 #define ROOT_GROUP 0
 
 /* A member's side of its dealings with its group. A member is a task, or a group below. */
 struct stake {
-	u64 at;	       /* of its last visit */
-	u64 clock;     /* the group's, then */
-	s64 claim;     /* what it has added to the group's load, or 0 */
-	s64 width;     /* and to its width */
-	u64 load;      /* of the group, as it last took that to be */
-	u64 peak;      /* the greatest such load in its latest burst */
-	u64 part;      /* of the group's share that this gave it */
-	s64 ahead_ns;  /* what it has used of that share, beyond what its claim accounts for */
+	u64 at;	   /* of its last visit */
+	u64 clock; /* the group's, then */
+	s64 claim; /* what it has added to the group's load, or 0 */
+	s64 width; /* and to its width */
+	u64 peak;  /* the greatest load of the group that it saw in its latest burst */
+	struct part part;
+	s64 ahead_ns;  /* what it has used of the group's share, beyond what its claim accounts for
+			*/
 	s64 unclaimed; /* its own part of that meter of the group */
 };
 

@@ -174,6 +174,14 @@ __noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __
 	return 0;
 }
 
+/* @t has not slept, and is about to move to @c. */
+__noinline int compensate(struct task_ctx *t __arg_nonnull, const struct cpu_ctx *c __arg_nonnull,
+			  const struct cpu_ctx *from __arg_nonnull, u64 now)
+{
+	account_compensate(&t->account, standing_of(c, now), standing_of(from, now));
+	return 0;
+}
+
 /* The commonest change, which alters no load. */
 static __always_inline void start_running(struct task_ctx *t)
 {

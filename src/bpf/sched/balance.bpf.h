@@ -43,9 +43,6 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 	    (is_urgent(&t->account) ||
 	     time_delta(own.progress, peer.progress) < max_gap_vt(own, peer)))
 		return false;
-	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
-	if (!is_urgent(&t->account))
-		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
@@ -91,18 +88,15 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
  */
 static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u64 now)
 {
-	struct standing own = standing_of(c, now), peer = standing_of(from, now);
-
 	count(steals);
 	count_by(dispatch_stolen, c->place.llc != from->place.llc);
 	if (c->shown.runq.urgent_load >= t->account.share)
 		look_again_in(c, 0, now);
-	if (!nr_runnable(c)) {
-		set_progress(c, time_later(own.progress, peer.progress));
-	} else if (!t->woken) {
-		account_compensate(&t->account, own, peer);
-		set_progress(c, progress_after_pull(own, peer));
-	}
+	if (!nr_runnable(c))
+		set_progress(c, time_later(standing_of(c, now).progress,
+					   standing_of(from, now).progress));
+	else if (!t->woken)
+		compensate(t, c, from, now);
 	if (t->state == STATE_THROTTLED)
 		unthrottle(t, c, now);
 	else

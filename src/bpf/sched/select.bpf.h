@@ -62,10 +62,8 @@ __noinline s32 claim_busy_cpu(struct task_struct *p __arg_trusted,
 __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 			     const struct cpu_ctx *prev __arg_nonnull, bool fork)
 {
-	struct standing own = { progress_of(prev), load_of(prev) };
 	bool usable = is_usable(p, prev);
 	struct cpu_ctx *other;
-	u64 load;
 
 	if (usable && !fork)
 		return prev->id;
@@ -76,8 +74,8 @@ __noinline s32 shorter_queue(struct task_struct *p __arg_trusted,
 		other = cpu_ctx(usable ? prev->id : bpf_get_smp_processor_id());
 	if (!other || !is_usable(p, other))
 		return prev->id;
-	load = load_seen_from(own, (struct standing){ progress_of(other), load_of(other) });
-	return !usable || load + prev->shown.turn.share < own.load ? other->id : prev->id;
+	return !usable || load_of(other) + prev->shown.turn.share < load_of(prev) ? other->id
+										  : prev->id;
 }
 
 static __always_inline s32 select_idle(struct task_struct *p, const struct task_ctx *t,

@@ -24,6 +24,7 @@ struct task_wake {
 	bool has_yielded; /* since it woke */
 	bool gave_way;	  /* by a yield, and has not run since */
 	bool patient;	  /* in this burst */
+	bool heir;	  /* it is being woken to go on for its waker; see inherit() */
 	u8 serves;	  /* for so many more ticks, it counts as one that wakes task after task */
 	u8 cause;	  /* left by select_cpu(), since enqueue() may run on another CPU */
 };

@@ -10,6 +10,7 @@
 /*
  * A child starts with its parent's lag. If the parent is waiting when it exits, the parent keeps
  * no more than the child has left. So a run of short lives is served like one long one.
+ * The heir takes over on its giver's CPU, and to go to another is a busy task's move.
  *
  * A thousand children must not multiply either side of that. What the giver is owed moves. At most
  * a slice of its debt is copied, and only to the first child of a burst: children that wait to pay
@@ -29,9 +30,12 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	account_charge(&account, &runq, time_delta(now, here->charged_at));
 	account.vtime = time_earlier(account.vtime, runq.level + to_vt(most_ns, account.share));
 	giver->account.owed_ns = 0;
-	account_return(&t->account, &(struct runq){ level_of(home) },
+	account_move(&t->account, level_of(home), level_of(here));
+	account_return(&t->account, &(struct runq){ level_of(here) },
 		       t->state == STATE_NEW ? CREDIT_NS : idle_sleep_ns(t, home, now));
-	account_inherit(&t->account, level_of(home), &account, runq.level);
+	account_inherit(&t->account, level_of(here), &account, runq.level);
+	t->cpu = here->id;
+	t->wake.heir = most_ns;
 	t->since = now;
 	return 0;
 }
@@ -72,8 +76,8 @@ static __always_inline void note_wakeup(struct task_struct *p, struct task_ctx *
 	here->sched.tail_ns = tail_begin(&waker->wake.tail,
 					 waker->account.burst_ns +
 						 time_delta(here->sched.woke_at, here->charged_at));
-	/* A run of short lives keeps a CPU where it outweighs the rest, as a long one would. */
-	if (kin && load_of(here) < 2 * waker->account.share) {
+	/* A run of short lives keeps its CPU, as a long one would. */
+	if (kin) {
 		t->wake.cause = CAUSE_KIN;
 		if (exits)
 			here->sched.tail_ns = 0;
@@ -99,6 +103,8 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 	locks_wake(t, now);
 	if (home)
 		member_update(p, t, home, SETTLE_NS, now);
+	if (!deferred && t->wake.heir && home)
+		compensate(t, c, home, now);
 	power_wake(t, now);
 	t->account.class = deferred ? CLASS_DEFERRED : CLASS_FAIR;
 	set_state(t, c, STATE_WAITING);
@@ -112,6 +118,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 		count_urgency(t, c);
 	}
 	t->wake.cause = CAUSE_UNKNOWN;
+	t->wake.heir = false;
 	t->since = t->wake.at = now;
 	note_reason(p, t, c);
 }

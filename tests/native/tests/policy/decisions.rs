@@ -346,23 +346,11 @@ proptest! {
         let own = standing { progress: at(progress, gap), load: loads[0] };
         let peer = standing { progress, load: loads[1] };
         let bound = max_gap_vt(own, peer) as i64;
-        prop_assert_eq!(progress_after_pull(own, peer), at(progress, gap.min(bound)));
         if peer.load <= own.load {
             prop_assert_eq!(progress_beside(own, peer), own.progress);
         } else if 4 * peer.load >= 5 * own.load {
             prop_assert_eq!(progress_beside(own, peer), at(progress, gap.max(-bound)));
         }
-    }
-
-    #[test]
-    fn a_cpu_that_is_far_behind_pulls_only_from_one_of_over_twice_its_load(
-        progress in moment(), loads in [share(), share()], share in share(),
-    ) {
-        let own = standing { progress, load: loads[0] };
-        let peer = standing { progress: progress.wrapping_add(1 << 50), load: loads[1] + share };
-        let hog = waiter { share, rival_share: share, ..Default::default() };
-        prop_assert!(!pulls(&own, &peer, &hog) || peer.load > 2 * own.load);
-        prop_assert!(pulls(&own, &peer, &hog) || peer.load < 4 * own.load + 2 * share);
     }
 
     #[test]

@@ -52,6 +52,19 @@ proptest! {
         prop_assert_eq!(meter_decay(sum as i64, u64::MAX), sum);
     }
 
+    /// It has its CPUs to itself, so their price is its own share, and its time is all due.
+    #[test]
+    fn a_member_pays_the_price_but_no_more_than_its_claim(
+        weight in 2..100_000u32, others in 1..100_000u64, claimed in 0.0..1.0f64, cpus in 1..64u64, ns in MS..30 * MS,
+    ) {
+        let claim = 1 + (claimed * f64::from(weight - 1)) as u64;
+        let part = part_of(weight, claim, cpus * 1024, claim + others, WHOLE);
+        prop_assert!(part_used_ns(part, 1 << 30, cpus * ns) <= ns * claim / (claim + others));
+        let part = part_of(weight, weight.into(), cpus * 1024, u64::from(weight) + others, WHOLE);
+        let whole_ns = 8 * ns * u64::from(weight) / (u64::from(weight) + others);
+        prop_assert!(part_used_ns(part, 8 * ns, ns).abs_diff(whole_ns) < 300);
+    }
+
     /// Its members use `error` times what they are meant to, and say so after each of `steps`.
     #[test]
     fn a_group_gets_its_share_however_wrong_its_load_is(error in 0.4..8.0f64, steps in vec(MS / 10..3 * MS, 1..20)) {
