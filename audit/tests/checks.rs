@@ -109,6 +109,9 @@ fn each_check_tells_a_good_trace_from_a_bad_one() {
     assert_eq!(broken(&pinned.replace(" cpus=0", ""), [3, 3], 0), [2, 4]);
     assert_eq!(broken(pinned, [50, 50], 0), [3]);
     assert_eq!(broken(pinned, [3, 2], 0), [4]);
+    let scripts = pinned.replace("threads=1", "shape=tree threads=1 work=100 width=1");
+    assert_eq!(broken(&scripts, [3, 3], 0), [0; 0]);
+    assert_eq!(broken(&scripts, [3, 2], 0), [4]);
     assert_eq!(broken(pinned, [3, 3], 500), [7]);
     let grouped = "machine cpus=1; group name=a; group name=b; \
                    program name=p threads=1 group=a; program name=q threads=1 group=b";

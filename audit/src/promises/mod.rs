@@ -191,7 +191,7 @@ impl<'a> Evidence<'a> {
             worst(waits::light_tasks(self)),
             worst(waits::beside_idle_cpus(self)),
             worst(waits::long_waits(self)),
-            worst(shares::busy_tasks(self)),
+            worst(shares::busy_tasks(self).into_iter().chain(shares::busy_programs(self))),
             worst(shares::groups(self)),
             worst(isolation::bystanders(self, eevdf)),
             worst(isolation::quiet_cpus(self, eevdf)),

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use scx_now_bench::generated::{BIN, Shape};
+use scx_now_bench::generated::{BIN, Lock, Shape};
 
 use super::{Evidence, Finding, SETTLED, World, in_ms};
 use crate::arithmetic;
@@ -73,19 +73,28 @@ fn was_busy(it: &Evidence, program: usize, span: &Span) -> bool {
     runnable >= it.scenario.programs[program].threads as i64 * length(span) * 49 / 50
 }
 
+/// The least that one busy thread of a program may have had in a span, and what it was due.
+fn threads_due(it: &Evidence, index: usize, threads: &[usize], span: &Span) -> Option<(f64, f64)> {
+    let bounds = it.worlds(span).into_iter().map(|world| {
+        let exempt = world.has_quota(index)
+            || (it.scenario.machine.smt && world.settings.is_idle_work(world.program(index)));
+        let due = least_due(it, &world, threads, span, "")[index] / threads[index] as f64;
+        let due = if exempt { 0.0 } else { due * length(span) as f64 };
+        (BUSY_TASKS_PART * due - longest_slice(it, &world), due)
+    });
+    bounds.min_by(|a, b| a.0.total_cmp(&b.0))
+}
+
+/// Each program in each second.
+fn seconds(it: &Evidence) -> impl Iterator<Item = (usize, Range<usize>)> {
+    it.programs().flat_map(|index| windows(it, BINS_A_SECOND).map(move |bins| (index, bins)))
+}
+
 pub fn busy_tasks(it: &Evidence) -> Vec<Finding> {
     let check = |(index, bins): (usize, Range<usize>)| {
         let (span, program) = (span_of(&bins), &it.scenario.programs[index]);
         (program.shape == Shape::Hogs && was_busy(it, index, &span)).then_some(())?;
-        let threads = it.most_runnable(&span);
-        let bounds = it.worlds(&span).into_iter().map(|world| {
-            let exempt = world.has_quota(index)
-                || (it.scenario.machine.smt && world.settings.is_idle_work(world.program(index)));
-            let due = least_due(it, &world, &threads, &span, "")[index] / threads[index] as f64;
-            let due = if exempt { 0.0 } else { due * length(&span) as f64 };
-            (BUSY_TASKS_PART * due - longest_slice(it, &world), due)
-        });
-        let (least, due) = bounds.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (least, due) = threads_due(it, index, &it.most_runnable(&span), &span)?;
         let work =
             it.notes.counts[index].work_ns.iter().map(|own| own[bins.clone()].iter().sum::<u64>());
         let work = work.min()?;
@@ -109,9 +118,38 @@ pub fn busy_tasks(it: &Evidence) -> Vec<Finding> {
             excess: least / work.max(1) as f64,
         })
     };
-    let cases =
-        it.programs().flat_map(|index| windows(it, BINS_A_SECOND).map(move |bins| (index, bins)));
-    cases.filter_map(check).collect()
+    seconds(it).filter_map(check).collect()
+}
+
+/// Tasks that relieve each other, as in a script or a ring, are due as much as the busy tasks that
+/// they amount to. Those that wait by yielding give their share away.
+pub fn busy_programs(it: &Evidence) -> Vec<Finding> {
+    let check = |(index, bins): (usize, Range<usize>)| {
+        let (span, program) = (span_of(&bins), &it.scenario.programs[index]);
+        let mut threads = it.most_runnable(&span);
+        threads[index] = it.timeline.runnable(index, &span).0;
+        (program.shape != Shape::Hogs && program.lock != Lock::Yield && threads[index] > 0)
+            .then_some(())?;
+        let (least, due) = threads_due(it, index, &threads, &span)?;
+        let is_own = |turn: &Turn| it.timeline.program_of(turn) == Some(index);
+        let time_on = |cpu| it.timeline.time_in(cpu, &span, is_own);
+        let cpus = 0..it.scenario.machine.cpus;
+        let ran = cpus.clone().map(time_on).sum::<i64>();
+        Some(Finding {
+            promise: 4,
+            text: format!(
+                "{} always had {} runnable, ran for {} in the second from {}, and was due {}",
+                program.name,
+                threads[index],
+                in_ms(ran),
+                in_ms(span.start),
+                in_ms(due as i64 * threads[index] as i64)
+            ),
+            place: cpus.max_by_key(|&cpu| time_on(cpu)).map(|cpu| (cpu, span.end)),
+            excess: least * threads[index] as f64 / ran.max(1) as f64,
+        })
+    };
+    seconds(it).filter_map(check).collect()
 }
 
 /// What a group may have had in a span, in nanoseconds.
