@@ -47,12 +47,15 @@ static inline u64 progress_beside(struct standing own, struct standing peer)
 /*
  * A pull cannot help a CPU whose own tasks are confined there, or are each due all of it, if
  * visitors come and go between two ticks. So to a task that may move, a peer that is behind looks
- * heavier, and one that is ahead lighter, by a factor of three at half the bound.
+ * heavier, and one that is ahead lighter, by up to a factor of three. A gap that no pull has yet
+ * had to close does not count, since any two CPUs may have one.
  */
 static inline u64 load_seen_from(struct standing own, struct standing peer)
 {
 	u64 most_vt = max_gap_vt(own, peer);
-	s64 gap_vt = within(time_offset(own.progress, peer.progress), most_vt / 2);
+	s64 gap_vt = within(time_offset(own.progress, peer.progress), most_vt * 3 / 4);
+
+	gap_vt -= within(gap_vt, most_vt / 4);
 
 	return peer.load * ((most_vt + gap_vt) * UNIT / at_least(most_vt - gap_vt, 1)) / UNIT;
 }

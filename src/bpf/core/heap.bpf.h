@@ -42,10 +42,10 @@ static __always_inline void show_if_lighter(struct cpu_ctx *c)
 		update_heap(c, load_of(c));
 }
 
-/* @who is on @c. To an interrupt's urgent wakee, an early start matters more than an even share. */
+/* @who is on @c. What a light wakee takes is too little to matter to the balance. */
 static __always_inline void look_from(struct claimant *who, const struct cpu_ctx *c)
 {
-	if (who->loan_ns < POOL_NS)
+	if (who->loan_ns <= POOL_NS)
 		who->own = (struct standing){ progress_of(c), load_of(c) };
 }
 
@@ -71,7 +71,7 @@ __noinline bool try_victim(struct task_struct *p __arg_trusted, struct hunt *hun
 	const struct cpu_ctx *c = cpu_ctx(cpu);
 	u64 load;
 
-	if (!c || !is_running(c))
+	if (!c || !is_held(c))
 		return false;
 	load = load_seen_by(&hunt->who, c);
 	if (load >= hunt->under_load || READ_ONCE(c->shown.claimed) ||

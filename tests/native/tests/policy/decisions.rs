@@ -141,7 +141,7 @@ proptest! {
     #[test]
     fn a_cpu_that_is_behind_looks_heavier(progress in moment(), own in share(), load in share(), gap_vt in 0..1u64 << 50) {
         let seen = |peer| load_seen_from(standing { progress, load: own }, standing { progress: peer, load });
-        prop_assert_eq!(seen(progress), load);
+        prop_assert_eq!(seen(progress.wrapping_sub(gap_vt.min(to_vt(19 * MS, own.min(load))))), load);
         prop_assert!((load..=3 * load).contains(&seen(progress.wrapping_sub(gap_vt))));
         prop_assert!((load / 4..=load).contains(&seen(progress.wrapping_add(gap_vt))));
         prop_assert!(seen(progress.wrapping_sub(1 << 50)) >= 2 * load);
