@@ -169,6 +169,20 @@ impl Timeline {
         counts.fold((usize::MAX, 0), |(least, most), count| (least.min(count), most.max(count)))
     }
 
+    /// How many threads of a program were runnable for all but a 50th of the span. A wake-up on
+    /// another CPU shows in the trace only after its waker has gone to sleep.
+    pub fn mostly_runnable(&self, program: usize, span: &Span) -> usize {
+        let crowd = &self.crowds[program];
+        let time_under = |count| {
+            let ends = crowd[1..].iter().map(|step| step.0).chain([span.end]);
+            let dips = crowd.iter().zip(ends).filter(|(step, _)| step.1 < count);
+            dips.map(|(step, end)| length(&overlap(&(step.0..end), span))).sum::<i64>()
+        };
+        let (least, most) = self.runnable(program, span);
+        (least + 1..=most).take_while(|&count| time_under(count) <= length(span) / 50).count()
+            + least
+    }
+
     /// Each is cut to the span.
     pub fn turns_in(&self, cpu: usize, span: &Span) -> impl Iterator<Item = Turn> + use<'_> {
         let (turns, span) = (&self.turns[cpu], span.clone());

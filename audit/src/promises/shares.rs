@@ -127,7 +127,7 @@ pub fn busy_programs(it: &Evidence) -> Vec<Finding> {
     let check = |(index, bins): (usize, Range<usize>)| {
         let (span, program) = (span_of(&bins), &it.scenario.programs[index]);
         let mut threads = it.most_runnable(&span);
-        threads[index] = it.timeline.runnable(index, &span).0;
+        threads[index] = it.timeline.mostly_runnable(index, &span);
         (program.shape != Shape::Hogs && program.lock != Lock::Yield && threads[index] > 0)
             .then_some(())?;
         let (least, due) = threads_due(it, index, &threads, &span)?;
