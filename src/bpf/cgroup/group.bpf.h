@@ -104,18 +104,19 @@ struct visit {
 	u64 now;
 	u64 ran_ns;
 	u64 due_ns; /* how long that takes at its share */
-	u64 width;  /* 0 unless it is runnable */
-	u64 usage;  /* of a member that is a group, in UNITs */
 	u64 share;
 	u32 weight;
-	bool holder; /* the task is not throttled, and another has waited for its lock */
-	bool busy;   /* the task has run for long without a sleep */
-	bool wakes;  /* the member is a task, and is not yet runnable */
-	bool idled;  /* the task's CPU has, since its last visit */
-	bool idle;
-	bool by_group;	  /* the member is a group, and no task */
-	u64 limiter;	  /* the nearest group with a quota */
-	u64 last_limiter; /* and the furthest so far */
+	u32 width; /* 0 unless it is runnable */
+	u32 usage; /* of a member that is a group, in UNITs */
+	/* Bits, since the deepest chain of calls has no stack to spare on 6.12. */
+	bool holder : 1; /* the task is not throttled, and another has waited for its lock */
+	bool busy : 1;	 /* the task has run for long without a sleep */
+	bool wakes : 1;	 /* the member is a task, and is not yet runnable */
+	bool idled : 1;	 /* the task's CPU has, since its last visit */
+	bool idle : 1;
+	bool by_group : 1; /* the member is a group, and no task */
+	u64 limiter;	   /* the nearest group with a quota */
+	u64 last_limiter;  /* and the furthest so far */
 };
 
 /* The groups with quotas form a chain, so that a charge need not visit the others. */

@@ -15,8 +15,7 @@ struct stake {
 	s64 width; /* and to its width */
 	u64 peak;  /* the greatest load of the group that it saw in its latest burst */
 	struct part part;
-	s64 ahead_ns;  /* what it has used of the group's share, beyond what its claim accounts for
-			*/
+	s64 ahead_ns;  /* what it has used of the group's share, beyond its claim */
 	s64 unclaimed; /* its own part of that meter of the group */
 };
 

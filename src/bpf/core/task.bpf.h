@@ -174,7 +174,7 @@ __noinline int change_cpu(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __
 	return 0;
 }
 
-/* @t has not slept, and is about to move to @c. */
+/* @t has been busy on @from, and is about to move to @c. */
 __noinline int compensate(struct task_ctx *t __arg_nonnull, const struct cpu_ctx *c __arg_nonnull,
 			  const struct cpu_ctx *from __arg_nonnull, u64 now)
 {

@@ -25,7 +25,7 @@ __noinline int inherit(struct task_ctx *t __arg_nonnull, struct task_ctx *giver 
 	u64 most_ns = t->state == STATE_NEW && giver->wake.tail.from_ns ? 0 : SLICE_NS;
 	u64 now = clock_now();
 
-	if (!home)
+	if (!home || t->state > STATE_ASLEEP)
 		return 0;
 	account_charge(&account, &runq, time_delta(now, here->charged_at));
 	account.vtime = time_earlier(account.vtime, runq.level + to_vt(most_ns, account.share));
