@@ -107,7 +107,7 @@ struct visit {
 	u64 share;
 	u32 weight;
 	u32 width; /* 0 unless it is runnable */
-	u32 usage; /* of a member that is a group, in UNITs */
+	u32 usage; /* of a member that is a group, in UNITs; 0 unless the task has run */
 	/* Bits, since the deepest chain of calls has no stack to spare on 6.12. */
 	bool holder : 1; /* the task is not throttled, and another has waited for its lock */
 	bool busy : 1;	 /* the task has run for long without a sleep */
@@ -154,7 +154,7 @@ __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg
 /*
  * Tasks that switch quickly say only now and then that they are runnable, so their group has no
  * claim for most of the time that they run. Its siblings would then have all of the share. So
- * between two claims it counts in the load with the @weight that earns what it has been using.
+ * if it has run between two claims, it counts with the @weight that earns what it has been using.
  */
 static __always_inline void fill_gap(struct group *g, struct stake *own, u64 weight, u64 now)
 {
@@ -215,7 +215,7 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	if (g->quota.quota_us && v->holder &&
 	    time_after(quota_step_at(&g->quota, g->paid_at), v->now))
 		v->share = share_of_weight(g->weight);
-	v->usage = usage;
+	v->usage = v->ran_ns ? usage : 0;
 	v->weight = g->weight;
 	v->idle |= g->idle;
 	v->by_group = true;
