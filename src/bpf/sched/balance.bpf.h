@@ -43,6 +43,9 @@ __noinline bool is_better_on(const struct task_ctx *t __arg_nonnull,
 	    (is_urgent(&t->account) ||
 	     time_delta(own.progress, peer.progress) < max_gap_vt(own, peer)))
 		return false;
+	/* Urgent tasks soon sleep, so they are no reason for another to leave. */
+	if (!is_urgent(&t->account))
+		peer.load = time_delta(peer.load, READ_ONCE(from->shown.runq.urgent_load));
 	w = (struct waiter){
 		.share = t->account.share,
 		.rival_share = c->shown.turn.share,
