@@ -250,8 +250,10 @@ fn whole_cores_come_first() -> Result<()> {
 
 /// CPUs 0 to 3 are one node, on which 2 and 3 share a core. Now and then a kernel thread has CPU 3.
 fn a_wakee_leaves_its_node_last() -> Result<()> {
-    THIS.pin(&[7])?;
+    // Its first page faults decide which node is its own.
+    THIS.pin(&[0])?;
     let timer = Periodic::timer(ms(5))?;
+    THIS.pin(&[7])?;
     let stays_of_20 = || -> Result<f64> {
         let mut stays = 0.0;
         for _ in 0..20 {
