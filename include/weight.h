@@ -13,7 +13,7 @@
  *
  * A group's load is an estimate, since its members come and go faster than they may say so. It is
  * the sum of the claims of those that have said that they are runnable, and an average of the
- * weight that child groups have used between their claims.
+ * weight that child groups have used beyond theirs.
  *
  * Invariant: a group pays for what it has really had.
  *

@@ -24,7 +24,7 @@ struct group {
 	s64 debt_ns;   /* see weight.h */
 	s64 claims;    /* of its members that are runnable */
 	s64 width;     /* the CPUs that those can use, in UNITs */
-	s64 unclaimed; /* a meter of the weight that child groups have used between those */
+	s64 unclaimed; /* a meter of the weight that child groups have used beyond those */
 	s64 usage;     /* a meter of CPUs */
 	struct stake stake;
 	u64 next_limiter; /* the nearest group above with a quota, if this one has one */
@@ -107,7 +107,7 @@ struct visit {
 	u64 share;
 	u32 weight;
 	u32 width; /* 0 unless it is runnable */
-	u32 usage; /* of a member that is a group, in UNITs; 0 unless the task has run */
+	u32 usage; /* of a member that is a group, in UNITs */
 	/* Bits, since the deepest chain of calls has no stack to spare on 6.12. */
 	bool holder : 1; /* the task is not throttled, and another has waited for its lock */
 	bool busy : 1;	 /* the task has run for long without a sleep */
@@ -152,17 +152,18 @@ __noinline u64 report_use(struct group *g __arg_nonnull, struct stake *own __arg
 }
 
 /*
- * Tasks that switch quickly say only now and then that they are runnable, so their group has no
- * claim for most of the time that they run. Its siblings would then have all of the share. So
- * if it has run between two claims, it counts with the @weight that earns what it has been using.
+ * A group uses more than its claims earn if it runs on credit, or if its tasks switch too quickly
+ * to say that they are runnable. Its siblings would then have all of the share between its claims.
+ * So a meter makes those up, on average, to the @weight that earns what it has been using.
  */
 static __always_inline void fill_gap(struct group *g, struct stake *own, u64 weight, u64 now)
 {
 	u64 span_ns = time_delta(now, __sync_lock_test_and_set(&own->at, now));
-	u64 amount = own->claim ? 0 : weight * meter_decay(METER_NS, span_ns);
+	u64 old = own->unclaimed - meter_decay(own->unclaimed, span_ns);
 
-	__sync_fetch_and_add(&g->unclaimed, amount);
-	own->unclaimed += amount - meter_decay(own->unclaimed, span_ns);
+	own->unclaimed =
+		time_delta(old + (weight - own->claim) * meter_decay(METER_NS, span_ns), 0);
+	__sync_fetch_and_add(&g->unclaimed, own->unclaimed - old);
 }
 
 /*
@@ -190,8 +191,6 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	s64 width;
 	bool capped;
 
-	group_read_settings(g, id, v->now);
-	group_advance(g, v->now);
 	load = report_use(g, own, v);
 	usage = time_delta(g->usage, 0) * UNIT / METER_NS;
 	/* Equals that wake one by one would cap each other's claims, until none were left. */
@@ -215,7 +214,7 @@ __noinline int visit_group(struct group *g __arg_nonnull, u64 id, struct stake *
 	if (g->quota.quota_us && v->holder &&
 	    time_after(quota_step_at(&g->quota, g->paid_at), v->now))
 		v->share = share_of_weight(g->weight);
-	v->usage = v->ran_ns ? usage : 0;
+	v->usage = usage;
 	v->weight = g->weight;
 	v->idle |= g->idle;
 	v->by_group = true;
@@ -230,6 +229,8 @@ static __always_inline void visit_groups(u64 id, struct stake *own, struct visit
 	struct group *g;
 
 	while ((g = group(id)) && can_loop) {
+		group_read_settings(g, id, v->now);
+		group_advance(g, v->now);
 		visit_group(g, id, own, v);
 		own = &g->stake;
 		id = g->parent;

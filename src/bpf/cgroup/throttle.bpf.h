@@ -141,16 +141,13 @@ static __always_inline bool take_throttle_check(struct cpu_ctx *c, u64 now)
 	return true;
 }
 
-/* Returns the key. The task stays in its group's load, so that the others' shares stay as well. */
-static __always_inline u64 throttle(struct task_ctx *t, struct cpu_ctx *c, struct allowance *out,
-				    u64 now)
+/* The task stays in its group's load, so that the others' shares stay as well. */
+static __always_inline void throttle(struct task_ctx *t, struct cpu_ctx *c, u64 now)
 {
 	count(throttles);
 	set_state(t, c, STATE_THROTTLED);
 	if (!t->member.stake.claim)
 		settle(t, c, true, now);
-	spend_quota(t->member.limiter, 0, out, now);
-	return next_check_at(c, out->start_at, now);
 }
 
 static void unthrottle(struct task_ctx *t, struct cpu_ctx *c, u64 now)

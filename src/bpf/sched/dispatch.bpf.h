@@ -53,9 +53,10 @@ __noinline u64 inspect(struct task_struct *p __arg_trusted, struct task_ctx *t _
 		       struct cpu_ctx *c __arg_nonnull, u64 now)
 {
 	/* A boost goes ahead, since the watchdog has to see the task on a CPU. */
-	if (t->account.class != CLASS_BOOSTED && is_throttled(p, t, now))
-		return begin_throttle(t, c, now) | 1;
-	return refresh_key(t, c, now) ? key_of(&t->account) | 1 : 0;
+	if (t->account.class == CLASS_BOOSTED || !is_throttled(p, t, now))
+		return refresh_key(t, c, now) ? key_of(&t->account) | 1 : 0;
+	throttle(t, c, now);
+	return throttled_key(t, c, now) | 1;
 }
 
 /*

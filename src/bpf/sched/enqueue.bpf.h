@@ -166,8 +166,9 @@ __noinline int queue_task(struct task_struct *p __arg_trusted, struct task_ctx *
 	if (is_slice_over(&t->account))
 		account_renew(&t->account, &c->shown.runq, slice_of(p));
 	if (is_throttled(p, t, now)) {
+		throttle(t, c, now);
 		scx_bpf_dsq_insert_vtime(p, throttled_queue_of(c), KERNEL_SLICE_NS,
-					 begin_throttle(t, c, now), 0);
+					 throttled_key(t, c, now), 0);
 	} else {
 		boost_queued(p, t, c, waited, now);
 		scx_bpf_dsq_insert_vtime(p, queue_of(c), KERNEL_SLICE_NS,

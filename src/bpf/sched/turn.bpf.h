@@ -164,12 +164,13 @@ static __always_inline int begin_turn(struct task_struct *p, struct task_ctx *t,
 	return plan(c, now);
 }
 
-/* Returns the key for the queue of throttled tasks. */
-static __always_inline u64 begin_throttle(struct task_ctx *t, struct cpu_ctx *c, u64 now)
+/* @t has just been throttled. Returns its key for the queue of such tasks. */
+__noinline u64 throttled_key(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg_nonnull,
+			     u64 now)
 {
 	struct allowance allowance;
-	u64 key = throttle(t, c, &allowance, now);
 
+	spend_quota(t->member.limiter, 0, &allowance, now);
 	note_throttle(t, allowance.limiter);
-	return key;
+	return next_check_at(c, allowance.start_at, now);
 }
