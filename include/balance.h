@@ -203,6 +203,12 @@ static inline void account_compensate(struct account *a, struct standing to, str
 	a->owed_ns = within(a->owed_ns + gap_ns, BALANCE_NS);
 }
 
+/* That lapses in a sleep, or each thread of a crowd would keep what its first move has earned. */
+static inline void account_lapse(struct account *a, u64 slept_ns)
+{
+	a->owed_ns = within(a->owed_ns, time_delta(BALANCE_NS, slept_ns));
+}
+
 /* The key of the CPU heap, whose top is the lightest CPU. */
 static inline u64 victim_key(u64 load)
 {

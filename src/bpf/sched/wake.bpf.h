@@ -114,6 +114,7 @@ static __always_inline void wake_up(struct task_struct *p, struct task_ctx *t, s
 		t->wake.idle_ns =
 			nr_runnable(c) > 1 + is_running(c) ? 0 : time_delta(now, t->since);
 	} else {
+		account_lapse(&t->account, time_delta(now, t->since));
 		account_wake(&t->account, &c->shown.runq, slice_of(p), t->wake.origin);
 		count_urgency(t, c);
 	}

@@ -157,6 +157,15 @@ proptest! {
         }
     }
 
+    /// A nap settles no more than its length, and a sleep of 20 ms leaves nothing.
+    #[test]
+    fn what_a_move_is_owed_lapses_in_a_sleep(owed in -20_000_000..=20_000_000i64, slept in 0..40 * MS) {
+        let mut own = account { owed_ns: owed, ..task(0, NICE_0, MS) };
+        lapse(&mut own, slept);
+        prop_assert!(own.owed_ns * owed >= 0 && own.owed_ns.abs_diff(owed) <= slept);
+        prop_assert!(own.owed_ns.unsigned_abs() <= (20 * MS).saturating_sub(slept));
+    }
+
     /// However far the level has got ahead of it, a newcomer with a short request goes first.
     #[test]
     fn a_long_slice_has_no_deadline_in_the_past(level in moment(), credit in 0..100 * MS, left in 5 * MS..100 * MS, ran in 1..MS) {

@@ -21,6 +21,7 @@ by_reference! {
     change_cpu = account_move(a: &mut account, from: u64, to: u64);
     come_back = account_return(a: &mut account, q: &runq, idle_ns: u64);
     compensate = account_compensate(a: &mut account, own: standing, peer: standing);
+    lapse = account_lapse(a: &mut account, slept_ns: u64);
     inherit = account_inherit(heir: &mut account, heir_level: u64, a: &account, level: u64);
     boost = account_boost_now(a: &mut account, level: u64, turn_ns: u64);
     hasten = account_hasten(a: &mut account, q: &runq, exits: bool) -> bool;
