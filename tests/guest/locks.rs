@@ -108,15 +108,15 @@ fn wait_behind(body: impl FnOnce() + Send) -> Result<Duration> {
     })
 }
 
-/// Boosts give the holder about a seventh of the CPU. At its own share it would take half a minute.
+/// Boosts give the holder the waiter's third of the CPU. At its own share it would take half a minute.
 fn a_long_hold_is_helped_to_its_end() -> Result<()> {
     let _hogs = Crowd::hogs(2)?;
-    expect("the wait, s", wait_behind(|| work(ms(200)))?.as_secs_f64(), 0.2..2.5)?;
+    expect("the wait, s", wait_behind(|| work(ms(200)))?.as_secs_f64(), 0.45..0.9)?;
     let wait = wait_behind(|| {
         thread::sleep(ms(200));
         work(ms(200));
     })?;
-    expect("if it sleeps first", wait.as_secs_f64(), 0.4..2.7)
+    expect("if it sleeps first", wait.as_secs_f64(), 0.45..1.1)
 }
 
 /// A look every 3 ms would take 200 interrupts.

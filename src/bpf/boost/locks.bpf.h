@@ -108,14 +108,14 @@ static __always_inline bool is_blocked(const struct task_ctx *t, struct blockers
 }
 
 /*
- * Returns when to look again, which is less often the longer it takes, or NEVER_NS. It gives up on
- * a holder that has long needed no boost, but on no other: that would be left to pay for those that
- * it has had, with the lock held.
+ * Returns when to look again, or NEVER_NS. It looks less often the longer the holder has had no
+ * boost, and in the end gives up. A holder that still needs them would be left to pay for those
+ * that it has had, with the lock held.
  */
 __noinline u64 help_waiter(s32 pid, u64 now)
 {
 	struct task_struct *p = pid ? bpf_task_from_pid(pid) : NULL;
-	u64 delay_ns = NEVER_NS;
+	u64 delay_ns = NEVER_NS, quiet_ns;
 	struct blockers b = {};
 	struct task_ctx *t;
 	struct cpu_ctx *c;
@@ -123,9 +123,9 @@ __noinline u64 help_waiter(s32 pid, u64 now)
 	if (!p)
 		return NEVER_NS;
 	if ((t = task_ctx(p)) && (c = cpu_ctx(t->cpu)) && t->state == STATE_ASLEEP &&
-	    time_before(now, time_later(t->since, t->boost.lent_at) + STARVED_NS) &&
+	    (quiet_ns = time_delta(now, time_later(t->since, t->boost.lent_at))) < STARVED_NS &&
 	    is_blocked(t, &b)) {
-		delay_ns = at_least(time_delta(now, t->since) / 4, QUANTUM_NS);
+		delay_ns = at_least(quiet_ns / 4, QUANTUM_NS);
 		if (can_lend(&t->account, level_of(c), t->boost.lent_ns, !nr_runnable(c)) &&
 		    !is_over_quota(p, t, now) && boost_blocker(t, &b, now)) {
 			t->boost.lent_ns += QUANTUM_NS;
