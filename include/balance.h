@@ -175,7 +175,7 @@ static __always_inline bool should_pull(const struct standing *own, const struct
 
 	if (!own->load || w->pressing)
 		return true;
-	/* A far lighter task would take a slice and close no gap, or come in place of a heavier. */
+	/* A far lighter task would close no gap, or come in place of a heavier. */
 	if (EQUAL_FACTOR * EQUAL_FACTOR * w->share < w->rival_share)
 		return false;
 	if (own->load + own->load / 8 + w->share + w->share / 2 <= peer->load)

@@ -87,13 +87,15 @@ __noinline bool is_worth_pulling(struct task_struct *p __arg_trusted,
 
 /*
  * @t is now on @c, under its lock. A CPU can take a task only by running it, so it picks again at
- * once if that has passed urgent tasks which outweigh it.
+ * once if that has passed urgent tasks which outweigh it, or is due only a tiny part of the CPU. A
+ * crowd would otherwise come one after another, and keep the CPU from its own tasks.
  */
 static void adopt(struct task_ctx *t, struct cpu_ctx *c, struct cpu_ctx *from, u64 now)
 {
 	count(steals);
 	count_by(dispatch_stolen, c->place.llc != from->place.llc);
-	if (c->shown.runq.urgent_load >= t->account.share)
+	if (c->shown.runq.urgent_load >= t->account.share ||
+	    load_of(c) > EQUAL_FACTOR * EQUAL_FACTOR * t->account.share)
 		look_again_in(c, 0, now);
 	if (!nr_runnable(c))
 		set_progress(c, time_later(standing_of(c, now).progress,
