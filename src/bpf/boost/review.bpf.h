@@ -22,6 +22,9 @@ __noinline bool rescue(struct task_ctx *t __arg_nonnull, struct cpu_ctx *c __arg
 
 	if (!turn_ns)
 		return false;
+	/* While it is urgent too, those that keep passing it borrow nothing, and so never stop. */
+	t->account.class = CLASS_FAIR;
+	count_urgency(t, c);
 	boost(t, c, turn_ns, false);
 	count(rescues);
 	*paid_at = rescue_paid_at(*paid_at, has_timers ? turn_ns : tick_ns, now);
