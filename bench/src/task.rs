@@ -148,6 +148,8 @@ pub enum Policy {
     Idle,
     Ext,
     Fifo(u32),
+    /// The same, and so are the threads and children that it starts.
+    InheritedFifo(u32),
     /// Any of the fair policies, by its number.
     Fair {
         number: i32,
@@ -177,13 +179,16 @@ impl Process {
             Policy::Batch => (libc::SCHED_BATCH, 0, 0, Duration::ZERO),
             Policy::Idle => (libc::SCHED_IDLE, 0, 0, Duration::ZERO),
             Policy::Ext => (SCHED_EXT, 0, 0, Duration::ZERO),
-            Policy::Fifo(priority) => (libc::SCHED_FIFO, 0, priority, Duration::ZERO),
+            Policy::Fifo(priority) | Policy::InheritedFifo(priority) => {
+                (libc::SCHED_FIFO, 0, priority, Duration::ZERO)
+            }
             Policy::Fair { number, nice, slice } => (number, nice, 0, slice),
         };
+        let resets = matches!(policy, Policy::Fifo(_));
         let attributes = libc::sched_attr {
             size: size_of::<libc::sched_attr>() as u32,
             sched_policy: number as u32,
-            sched_flags: if priority > 0 { libc::SCHED_FLAG_RESET_ON_FORK as u64 } else { 0 },
+            sched_flags: if resets { libc::SCHED_FLAG_RESET_ON_FORK as u64 } else { 0 },
             sched_nice: nice,
             sched_priority: priority,
             sched_runtime: slice.as_nanos() as u64,

@@ -204,7 +204,7 @@ impl Program {
             Class::Normal => libc::SCHED_OTHER,
             Class::Batch => libc::SCHED_BATCH,
             Class::Idle => libc::SCHED_IDLE,
-            Class::Fifo => return Policy::Fifo(10),
+            Class::Fifo => return Policy::InheritedFifo(10),
         };
         Policy::Fair { number, nice: self.nice, slice: us(self.slice) }
     }
